@@ -1,0 +1,126 @@
+//! Each rule in a plain line.
+
+use tower_sentinel_core::rule::{
+    Breaker, Cost, Overflow, Overload, Pattern, RuleSet, Scope, Strategy, ValidRule,
+};
+
+use crate::counted;
+
+pub(crate) fn all(set: &RuleSet) -> Vec<String> {
+    set.rules.iter().map(|rule| explain(rule)).chain(overload(&set.overload)).collect()
+}
+
+fn subject(pattern: &Pattern) -> String {
+    match pattern {
+        Pattern::Any => "every request".to_owned(),
+        Pattern::Host { .. } => format!("calls to {pattern}"),
+        Pattern::Name(name) => format!("{name:?}"),
+        Pattern::Path(_) | Pattern::Regex { .. } => pattern.to_string(),
+    }
+}
+
+fn explain(rule: &ValidRule) -> String {
+    let cost = rule.cost.as_ref().map(|cost| match cost {
+        Cost::Fixed(amount) => format!("each call costs {amount}"),
+        Cost::Custom(name) => format!("each call costs what {name:?} says"),
+    });
+    let clauses = [
+        Some(strategy(&rule.strategy)),
+        rule.strategy.pace().and_then(|(_, warm_up)| warm_up).map(|warm_up| {
+            format!(
+                "warming up from {} over {}",
+                warm_up.from.map_or("a third".to_owned(), |from| from.to_string()),
+                warm_up.over
+            )
+        }),
+        rule.key.as_ref().map(|key| format!("for each {key}")),
+        rule.only_keys.as_ref().map(|regex| format!("if it matches {regex:?}")),
+        rule.overrides
+            .as_ref()
+            .map(|overrides| format!("with {}", counted(overrides.len() as u64, "override"))),
+        rule.origin.as_ref().map(|origins| format!("when the origin is {origins}")),
+        rule.counted.as_deref().map(|other| format!("counting {} instead", subject(other))),
+        rule.entrance.as_deref().map(|entrance| format!("while serving {}", subject(entrance))),
+        cost,
+        (rule.cluster == Some(Scope::Cluster)).then(|| "across the cluster".to_owned()),
+        (rule.cluster == Some(Scope::PerNode))
+            .then(|| "times the number of nodes, across the cluster".to_owned()),
+        rule.is_shadow().then(|| "only watching".to_owned()),
+        (!rule.is_enabled()).then(|| "turned off".to_owned()),
+    ];
+    let name = rule.name.as_ref().map_or(String::new(), |name| format!("[{name}] "));
+    format!(
+        "{name}{}: {}",
+        subject(&rule.pattern),
+        clauses.into_iter().flatten().collect::<Vec<_>>().join(", ")
+    )
+}
+
+fn strategy(strategy: &Strategy) -> String {
+    match strategy {
+        Strategy::Window(window) => format!("at most {}", window.rate),
+        Strategy::Bucket(bucket) => {
+            format!("bursts of {}, refilled at {}", bucket.capacity(), bucket.rate)
+        }
+        Strategy::Queue(queue) => {
+            let beyond = if queue.overflow == Some(Overflow::Pass) { "passed" } else { "refused" };
+            let timeout = queue
+                .timeout
+                .map_or(String::new(), |timeout| format!(", with a deadline of {timeout}"));
+            format!(
+                "paced at {}, waiting up to {} and else {beyond}{timeout}",
+                queue.rate,
+                queue.longest_wait()
+            )
+        }
+        Strategy::Concurrency(concurrency) => format!("at most {} in flight", concurrency.limit),
+        Strategy::Breaker(breaker) => format!(
+            "refused for {} when {} within {}",
+            breaker.pause(),
+            thresholds(breaker),
+            breaker.look_back()
+        ),
+        Strategy::Access(access) => {
+            let list = |verb: &str, entries: &[String]| {
+                (!entries.is_empty()).then(|| format!("{verb} {}", entries.join(", ")))
+            };
+            [list("only", &access.allow), list("never", &access.deny)]
+                .into_iter()
+                .flatten()
+                .collect::<Vec<_>>()
+                .join("; ")
+        }
+    }
+}
+
+fn thresholds(breaker: &Breaker) -> String {
+    let share = |ratio: f64| {
+        if ratio >= 1.0 {
+            "all".to_owned()
+        } else {
+            format!("over {}%", (ratio * 1e6).round() / 1e4)
+        }
+    };
+    let each = [
+        breaker.max_error_ratio.map(|ratio| format!("{} fail", share(ratio))),
+        breaker.max_errors.map(|count| format!("over {count} fail")),
+        breaker
+            .max_slow_ratio
+            .zip(breaker.slow_above)
+            .map(|(ratio, slow)| format!("{} take over {slow}", share(ratio))),
+    ];
+    each.into_iter().flatten().collect::<Vec<_>>().join(" or ")
+}
+
+fn overload(overload: &Overload) -> Option<String> {
+    let limits = [
+        (overload.adaptive == Some(true)).then(|| "shed when a queue builds".to_owned()),
+        overload.max_rate.map(|rate| format!("at most {rate}")),
+        overload.max_in_flight.map(|count| format!("at most {count} in flight")),
+        overload.max_latency.map(|latency| format!("refused above a mean latency of {latency}")),
+        overload.max_cpu.map(|share| format!("shed above {share} of the CPU quota")),
+        overload.max_load.map(|load| format!("shed above a load of {load}")),
+    ];
+    let limits: Vec<String> = limits.into_iter().flatten().collect();
+    (!limits.is_empty()).then(|| format!("all inbound requests together: {}", limits.join(", ")))
+}

@@ -1,0 +1,116 @@
+//! `sentinelctl`: check tower-sentinel's rules, import Java Sentinel's, and replay traffic.
+#![cfg_attr(not(test), warn(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
+
+mod explain;
+mod lint;
+mod replay;
+
+use std::io::{self, BufWriter, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use tower_sentinel::{Loader, Rules, RulesError, SentinelKind};
+use tower_sentinel_core::rule::RuleFile;
+
+/// Check tower-sentinel's rules, import Java Sentinel's, and replay traffic against them.
+#[derive(Parser)]
+#[command(name = "sentinelctl", version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    /// What Sentinel's JSON holds, if its fields leave that open: flow, degrade, param, authority,
+    /// system, gateway or api
+    #[arg(long, global = true)]
+    kind: Option<SentinelKind>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Validate rule files together, explain each rule, and warn of likely mistakes
+    Check {
+        /// Our TOML or Sentinel's JSON
+        #[arg(required = true)]
+        files: Vec<PathBuf>,
+    },
+    /// Print Sentinel's JSON as our TOML, with notes on standard error
+    Import {
+        /// Sentinel's JSON, and any TOML to combine with it
+        #[arg(required = true)]
+        files: Vec<PathBuf>,
+    },
+    /// Run recorded traffic through the real engine on a virtual clock
+    Replay(replay::Options),
+    /// Print the JSON Schema of the rule file, for editors
+    Schema,
+}
+
+fn main() -> ExitCode {
+    let mut output = BufWriter::new(io::stdout().lock());
+    let done = run(Arguments::parse(), &mut output);
+    match done.and(output.flush().map_err(Into::into)) {
+        Ok(()) => ExitCode::SUCCESS,
+        // The reader has seen enough, as `head` does.
+        Err(error)
+            if error
+                .downcast_ref::<io::Error>()
+                .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(Arguments { command, kind }: Arguments, output: &mut impl Write) -> anyhow::Result<()> {
+    let load = |files: &[PathBuf]| -> Result<Rules, RulesError> {
+        kind.into_iter().fold(Loader::offline(), Loader::sentinel_kind).files(files)
+    };
+    match command {
+        Command::Check { files } => {
+            let rules = load(&files)?;
+            explain::all(rules.set()).iter().try_for_each(|line| writeln!(output, "{line}"))?;
+            rules.notes().iter().try_for_each(|note| writeln!(output, "note: {note}"))?;
+            let warnings = lint::warnings(rules.set());
+            warnings.iter().try_for_each(|warning| writeln!(output, "warning: {warning}"))?;
+            writeln!(
+                output,
+                "ok: {}, {}",
+                counted(rules.set().rules.len() as u64, "rule"),
+                counted(warnings.len() as u64, "warning")
+            )?;
+        }
+        Command::Import { files } => {
+            let rules = load(&files)?;
+            rules.notes().iter().for_each(|note| eprintln!("note: {note}"));
+            lint::warnings(rules.set()).iter().for_each(|warning| eprintln!("warning: {warning}"));
+            output.write_all(rules.to_toml().as_bytes())?;
+        }
+        Command::Replay(options) => replay::run(&load(&options.rules)?, &options, output)?,
+        Command::Schema => writeln!(output, "{}", serde_json::to_string_pretty(&schema())?)?,
+    }
+    Ok(())
+}
+
+/// TOML has no null, so optional fields are only left out of `required`.
+fn schema() -> schemars::Schema {
+    fn drop_null(schema: &mut schemars::Schema) {
+        if let Some(serde_json::Value::Array(types)) = schema.get_mut("type") {
+            types.retain(|name| name != "null");
+        }
+        if let Some(serde_json::Value::Array(choices)) = schema.get_mut("anyOf") {
+            choices.retain(|choice| choice["type"] != "null");
+        }
+    }
+    let settings = schemars::generate::SchemaSettings::draft07()
+        .with_transform(schemars::transform::RecursiveTransform(drop_null));
+    settings.into_generator().into_root_schema_for::<RuleFile>()
+}
+
+/// `1 rule`, `2 rules`.
+fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

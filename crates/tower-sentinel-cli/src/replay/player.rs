@@ -1,0 +1,216 @@
+//! Plays requests, and their ends, on a virtual clock.
+
+use std::cell::Cell;
+use std::collections::{BTreeMap, VecDeque};
+use std::io::{self, Write};
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use http::Request;
+use tower_sentinel::internal::call_of;
+use tower_sentinel_core::rule::RuleSet;
+use tower_sentinel_core::stats::Stats;
+use tower_sentinel_core::{Clock, Decision, Engine, Entry, Refusal, Waiting};
+
+use super::arrival::{Arrival, Given, Recorded};
+
+#[derive(Default)]
+struct VirtualClock(AtomicU64);
+
+impl Clock for VirtualClock {
+    fn now(&self) -> Duration {
+        Duration::from_nanos(self.0.load(Relaxed))
+    }
+}
+
+enum Verdict {
+    Pass,
+    Wait(Duration),
+    Refuse(Refusal),
+}
+
+enum Pending {
+    End { entry: Entry, failed: bool },
+    Resume { waiting: Box<Waiting>, wait: Duration, latency: Duration, failed: bool, number: u64 },
+}
+
+#[derive(Default)]
+pub(super) struct Counts {
+    pub(super) passed: u64,
+    pub(super) waited: u64,
+    pub(super) refused: u64,
+    pub(super) longest_wait: Duration,
+    pub(super) span: Duration,
+    pub(super) had_latency: bool,
+}
+
+pub(super) struct Totals {
+    pub(super) counts: Counts,
+    pub(super) applied: Vec<u64>,
+    pub(super) stats: Stats,
+}
+
+pub(super) struct Player {
+    engine: Engine,
+    clock: Arc<VirtualClock>,
+    /// The time of the first request, which is the clock's zero.
+    origin: Option<Duration>,
+    /// By time, then ends before resumptions, then by the order in which they were scheduled.
+    pending: BTreeMap<(Duration, bool, u64), Pending>,
+    scheduled: u64,
+    /// Reused, which saves two allocations a line.
+    request: Request<()>,
+    nothing_given: Given,
+    applied: Vec<Cell<u64>>,
+    counts: Counts,
+    /// With `--each`, the verdicts from request number `printed` on.
+    verdicts: Option<VecDeque<Option<Verdict>>>,
+    printed: u64,
+}
+
+impl Player {
+    pub(super) fn new(rules: &Arc<RuleSet>, each: bool) -> Self {
+        let clock = Arc::new(VirtualClock::default());
+        let engine = Engine::new(Arc::clone(rules), Some(Arc::clone(&clock) as _), None);
+        engine.reveal_keys();
+        Self {
+            applied: vec![Cell::new(0); engine.stats().rules.len()],
+            engine,
+            clock,
+            origin: None,
+            pending: BTreeMap::new(),
+            scheduled: 0,
+            request: Request::new(()),
+            nothing_given: Given::default(),
+            counts: Counts::default(),
+            verdicts: each.then(VecDeque::new),
+            printed: 0,
+        }
+    }
+
+    pub(super) fn play(&mut self, arrival: Arrival, output: &mut impl Write) -> io::Result<()> {
+        let Arrival { number, at, method, uri, peer, failed, latency, mut given, .. } = arrival;
+        let now = at.saturating_sub(*self.origin.get_or_insert(at)).max(self.clock.now());
+        self.advance(now);
+        self.set_clock(now);
+        self.counts.span = now;
+        self.counts.had_latency |= !latency.is_zero();
+
+        let has_path = uri.is_some();
+        (*self.request.method_mut(), *self.request.uri_mut()) = (method, uri.unwrap_or_default());
+        match &mut given {
+            Some(given) => std::mem::swap(self.request.headers_mut(), &mut given.headers),
+            None => self.request.headers_mut().clear(),
+        }
+        let extensions = self.request.extensions_mut();
+        match peer.map(|peer| SocketAddr::new(peer, 0)) {
+            Some(peer) => *extensions.get_or_insert(peer) = peer,
+            None => extensions.clear(),
+        }
+        let given = given.as_deref().unwrap_or(&self.nothing_given);
+        let decision = self.engine.decide(&Recorded {
+            request: call_of(&self.request),
+            has_path,
+            given,
+            applied: &self.applied,
+        });
+        match decision {
+            Decision::Pass(entry) => {
+                self.schedule(now + latency, Pending::End { entry, failed });
+                self.record(number, Verdict::Pass);
+            }
+            Decision::Wait(waiting) => {
+                let wait = waiting.remaining();
+                self.schedule(
+                    now + wait,
+                    Pending::Resume { waiting, wait, latency, failed, number },
+                );
+            }
+            Decision::Refuse(refusal) => self.record(number, Verdict::Refuse(refusal)),
+            Decision::Fetch(_) => {
+                return Err(io::Error::other("an engine with no Redis asked for a fetch"));
+            }
+        }
+        self.print(output)
+    }
+
+    pub(super) fn finish(mut self, output: &mut impl Write) -> io::Result<Totals> {
+        self.advance(Duration::MAX);
+        self.print(output)?;
+        Ok(Totals {
+            counts: self.counts,
+            applied: self.applied.iter().map(Cell::get).collect(),
+            stats: self.engine.stats(),
+        })
+    }
+
+    fn set_clock(&self, to: Duration) {
+        self.clock.0.store(u64::try_from(to.as_nanos()).unwrap_or(u64::MAX), Relaxed);
+    }
+
+    fn schedule(&mut self, at: Duration, pending: Pending) {
+        self.scheduled += 1;
+        self.pending
+            .insert((at, matches!(pending, Pending::Resume { .. }), self.scheduled), pending);
+    }
+
+    fn advance(&mut self, to: Duration) {
+        while let Some(first) = self.pending.first_entry().filter(|first| first.key().0 <= to) {
+            let ((at, ..), pending) = first.remove_entry();
+            self.set_clock(at);
+            match pending {
+                Pending::End { mut entry, failed } => entry.answered(failed, false),
+                Pending::Resume { waiting, wait, latency, failed, number } => {
+                    match waiting.resume() {
+                        Ok(entry) => {
+                            self.schedule(at + latency, Pending::End { entry, failed });
+                            self.record(number, Verdict::Wait(wait));
+                        }
+                        Err(refusal) => self.record(number, Verdict::Refuse(refusal)),
+                    }
+                }
+            }
+        }
+    }
+
+    fn record(&mut self, number: u64, verdict: Verdict) {
+        match verdict {
+            Verdict::Pass => self.counts.passed += 1,
+            Verdict::Refuse(_) => self.counts.refused += 1,
+            Verdict::Wait(wait) => {
+                self.counts.waited += 1;
+                self.counts.longest_wait = self.counts.longest_wait.max(wait);
+            }
+        }
+        if let Some(verdicts) = &mut self.verdicts {
+            let place = (number - self.printed) as usize;
+            verdicts.resize_with(verdicts.len().max(place + 1), || None);
+            verdicts[place] = Some(verdict);
+        }
+    }
+
+    /// Prints the verdicts that no earlier request still holds back.
+    fn print(&mut self, output: &mut impl Write) -> io::Result<()> {
+        let Some(verdicts) = &mut self.verdicts else { return Ok(()) };
+        while let Some(verdict) = verdicts.front_mut().and_then(Option::take) {
+            verdicts.pop_front();
+            self.printed += 1;
+            match verdict {
+                Verdict::Pass => output.write_all(b"{\"verdict\":\"pass\"}\n")?,
+                Verdict::Wait(wait) => writeln!(
+                    output,
+                    r#"{{"verdict":"wait","wait_ms":{}}}"#,
+                    (wait.as_nanos() as f64 / 1e3).round() / 1e3
+                )?,
+                Verdict::Refuse(refusal) => writeln!(
+                    output,
+                    r#"{{"verdict":"refuse","rule":{}}}"#,
+                    serde_json::to_string(refusal.rule())?
+                )?,
+            }
+        }
+        Ok(())
+    }
+}

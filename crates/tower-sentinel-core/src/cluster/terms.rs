@@ -1,0 +1,82 @@
+//! What each strategy means as a cluster's budget.
+
+use std::time::Duration;
+
+use super::link::Terms;
+use crate::strategy::bucket::Bucket;
+use crate::strategy::queue::Queue;
+use crate::strategy::window::Window;
+use crate::strategy::{Ask, Strategy};
+use crate::time::{MILLISECOND, Nanos, SECOND};
+
+/// A window's throughput tops out at period / (period + life), which is 95% for one second.
+const LONGEST_LIFE: Nanos = 50 * MILLISECOND;
+
+pub(crate) trait Divisible: Strategy + Copy + PartialEq {
+    /// Its rate multiplied by `times / over`.
+    fn scale(&self, times: u32, over: u32) -> Self;
+
+    fn terms(&self, ask: &Ask<'_>) -> Terms;
+
+    /// How long a lease should live, and the most it may hold: what the rule itself grants in that
+    /// time, so a long or small limit gets no lease and wastes nothing.
+    fn lease(&self) -> (Nanos, u64);
+
+    fn as_queue(&self) -> Option<&Queue> {
+        None
+    }
+}
+
+impl Divisible for Window {
+    fn scale(&self, times: u32, over: u32) -> Self {
+        self.scaled(times, over)
+    }
+
+    fn terms(&self, _: &Ask<'_>) -> Terms {
+        Terms::Window { limit: self.limit, period: Duration::from_nanos(self.period) }
+    }
+
+    fn lease(&self) -> (Nanos, u64) {
+        let life = (self.period / 20).min(LONGEST_LIFE);
+        (life, (self.limit as f64 * life as f64 / self.period as f64) as u64)
+    }
+}
+
+impl Divisible for Bucket {
+    fn scale(&self, times: u32, over: u32) -> Self {
+        self.scaled(times, over)
+    }
+
+    fn terms(&self, _: &Ask<'_>) -> Terms {
+        Terms::Bucket { per_second: self.per_nano * SECOND as f64, burst: self.burst }
+    }
+
+    /// Leased tokens take up room in the bucket until they lapse, so a small one cannot lease.
+    fn lease(&self) -> (Nanos, u64) {
+        let refill = self.per_nano * LONGEST_LIFE as f64;
+        (LONGEST_LIFE, if self.burst >= 2.0 * refill { refill as u64 } else { 0 })
+    }
+}
+
+impl Divisible for Queue {
+    fn scale(&self, times: u32, over: u32) -> Self {
+        self.scaled(times, over)
+    }
+
+    fn terms(&self, ask: &Ask<'_>) -> Terms {
+        let longest_wait =
+            if ask.terms.crowded { 0 } else { self.max_wait.min(ask.terms.deadline - ask.now) };
+        Terms::Queue {
+            gap_seconds: self.gap / SECOND as f64,
+            longest_wait: Duration::from_nanos(longest_wait),
+        }
+    }
+
+    fn lease(&self) -> (Nanos, u64) {
+        (0, 0)
+    }
+
+    fn as_queue(&self) -> Option<&Queue> {
+        Some(self)
+    }
+}

@@ -1,0 +1,180 @@
+//! From a call to a decision.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+
+use super::Engine;
+use super::binding::{Binding, Plan, Slot};
+use super::cache::Cache;
+use super::claim::{Claim, Claims};
+use super::entry::Entry;
+use super::settle::Stop;
+use super::waiting::{Fetch, Waiting};
+use crate::call::Call;
+use crate::refusal::{Reason, Refusal, Retry};
+use crate::strategy::{Ask, Circumstances, Denial};
+use crate::time::Timestamp;
+
+/// Tokens can lapse before a stalled task spends them, but it must not ask for ever.
+const MOST_FETCHES: u8 = 4;
+
+/// What to do with a call.
+#[must_use]
+pub enum Decision {
+    /// Forward it, and drop the entry when it ends.
+    Pass(Entry),
+    /// Forward it later.
+    Wait(Box<Waiting>),
+    /// Refuse it.
+    Refuse(Refusal),
+    /// A cluster rule has no tokens at hand. Await this, then [decide again](Engine::decide_again).
+    Fetch(Box<Fetch>),
+}
+
+impl Engine {
+    /// Decides by every rule that applies. If any refuses, the call spends nothing from the others.
+    #[inline]
+    pub fn decide(&self, call: &impl Call) -> Decision {
+        let binding = self.binding(call);
+        if let Plan::Excluded = binding.plan {
+            return Decision::Pass(Entry::excluded());
+        }
+        let now = binding.now();
+        match (&binding.plan, call.veto(), &*binding.slots) {
+            (Plan::Unlimited, None, _) => {}
+            (Plan::OneRate, None, [slot]) => {
+                if let Some(key) = binding.key(slot, call) {
+                    call.applies(slot.rule.place);
+                    let ask = Ask {
+                        now,
+                        key,
+                        cost: call.cost(None),
+                        thread: binding.thread,
+                        terms: &Circumstances::PLAIN,
+                    };
+                    if let Err(Denial::Refuse(reason, retry)) = slot.limiter.take(&ask) {
+                        return Decision::Refuse(
+                            binding.refuse_call(slot, key, call, reason, retry, now),
+                        );
+                    }
+                }
+            }
+            (_, veto, _) => return decide_in_full(binding, call, now, veto, None),
+        }
+        binding.shard.count_pass();
+        Decision::Pass(Entry::new(binding, now, None))
+    }
+
+    /// Decides once a [`Fetch`] is ready. It may take this call's tokens, or ask for more.
+    pub fn decide_again(&self, call: &impl Call, fetched: &Fetch) -> Decision {
+        let binding = self.binding(call);
+        if let Plan::Excluded = binding.plan {
+            return Decision::Pass(Entry::excluded());
+        }
+        let now = binding.now();
+        decide_in_full(binding, call, now, None, Some(fetched))
+    }
+
+    /// No code of the user's runs while the cache is borrowed, so it may call the engine itself.
+    #[inline]
+    fn binding(&self, call: &impl Call) -> Arc<Binding> {
+        let (target, generation) = (call.target(), self.generation.load(Acquire));
+        let first = || {
+            RefCell::new(Cache::new(
+                self.threads.fetch_add(1, Relaxed),
+                generation,
+                self.current.load_full(),
+            ))
+        };
+        let mut cache = self.caches.get_or(first).borrow_mut();
+        if cache.generation != generation {
+            self.renew(&mut cache, generation);
+        }
+        cache.binding(&target, call, &self.common)
+    }
+
+    #[cold]
+    fn renew(&self, cache: &mut Cache, generation: u64) {
+        *cache = Cache::new(cache.thread, generation, self.current.load_full());
+    }
+}
+
+#[inline(never)]
+fn decide_in_full(
+    binding: Arc<Binding>,
+    call: &impl Call,
+    now: Timestamp,
+    veto: Option<Refusal>,
+    fetched: Option<&Fetch>,
+) -> Decision {
+    let mut claims = Claims::new();
+    binding.gather(call, now, fetched.is_none(), &mut claims);
+    if let Some(fetched) = fetched {
+        claims
+            .iter_mut()
+            .for_each(|claim| claim.circumstances.answer = fetched.answer(&binding, claim));
+    }
+    let refuse = |claim: &Claim, reason, retry| {
+        binding.refuse_call(binding.slot(&claim.hold), claim.hold.key, call, reason, retry, now)
+    };
+    let on_shadow = |claim: &Claim, reason, retry| drop(refuse(claim, reason, retry));
+
+    let settled = match veto {
+        None => binding.settle(&mut claims, now, &on_shadow),
+        Some(veto) => {
+            binding.ask_shadows(&claims, now, &on_shadow);
+            match binding.check(&mut claims, now) {
+                Err(stop @ Stop::Refused(_, _, retry)) if retry > veto.retry => Err(stop),
+                _ => {
+                    binding.announce(&veto, false, now);
+                    return Decision::Refuse(veto);
+                }
+            }
+        }
+    };
+    match settled {
+        Ok(None) => {
+            let extras = binding.keep(&claims, now, |claim| claim.is_taken);
+            binding.shard.count_pass();
+            Decision::Pass(Entry::new(binding, now, extras))
+        }
+        Ok(Some(wait)) => Decision::Wait(Box::new(Waiting::new(binding, &claims, now, wait))),
+        Err(Stop::Refused(place, reason, retry)) => {
+            let quota = binding.quota(&claims[place], now).map(Box::new);
+            Decision::Refuse(Refusal { quota, ..refuse(&claims[place], reason, retry) })
+        }
+        Err(Stop::Dry) => {
+            let starved =
+                claims.iter().find(|claim| claim.is_dry && !binding.slot(&claim.hold).rule.shadow);
+            match starved.filter(|_| fetched.is_some_and(|fetched| fetched.round >= MOST_FETCHES)) {
+                Some(claim) => Decision::Refuse(refuse(claim, Reason::Rate, Retry::Unknown)),
+                None => {
+                    Decision::Fetch(Box::new(Fetch::new(&binding, &claims, call, now, fetched)))
+                }
+            }
+        }
+    }
+}
+
+impl Binding {
+    #[cold]
+    fn refuse_call(
+        &self,
+        slot: &Slot,
+        key: u64,
+        call: &impl Call,
+        reason: Reason,
+        retry: Retry,
+        now: Timestamp,
+    ) -> Refusal {
+        if let Some(spec) = slot.rule.spec.as_ref().filter(|spec| spec.key.is_some()) {
+            let mask = (!self.common.reveals_keys.load(Relaxed)).then_some((key >> 24) as u16);
+            slot.rule
+                .state
+                .top_keys
+                .count(key, |text| self.key_reader(spec, call).describe(text, mask));
+        }
+        self.refuse(slot, reason, retry, now)
+    }
+}

@@ -1,0 +1,6 @@
+//! Finding the patterns that fit a call, in time that does not grow with their number.
+
+mod index;
+mod trie;
+
+pub(crate) use index::{Index, Mark, Matches};

@@ -1,0 +1,282 @@
+//! A concurrency limit for each route, found from its latency against its own baseline.
+//!
+//! A route has no limit until it shows a queue: latency and calls in flight that keep growing while
+//! throughput does not. A dependency that is merely slower, or traffic that is merely heavier,
+//! shows neither. The limit then follows Little's law, throughput times a target latency.
+//!
+//! Times here are in seconds.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::recheck::{self, Recheck};
+use super::{Pressure, Priority, SHED};
+use crate::strategy::{Ask, Denial, Interest, Progress, Strategy};
+use crate::time::{MILLISECOND, Nanos, SECOND, Timestamp, seconds};
+
+const SHORTEST_ROUND: Nanos = 100 * MILLISECOND;
+const LONGEST_ROUND: Nanos = SECOND;
+const SAMPLES_A_ROUND: f64 = 16.0;
+/// The queue that a limited route keeps, so that its dependency never runs dry.
+const LEAST_SLACK: f64 = 0.04;
+const LOWEST_LIMIT: f64 = 2.0;
+/// With fewer in flight, there is no queue worth shedding.
+const LEAST_QUEUE: f64 = 8.0;
+/// An unlimited route's baseline rises this slowly, so that a creeping queue still shows.
+const BASELINE_RISE: f64 = 20.0;
+/// Work that callers have abandoned is given this long to clear before latency is believed again.
+const BACKLOG_CLEARS: Nanos = 3 * SECOND;
+const CALM_FOR: Nanos = SECOND;
+const NOT_A_SAMPLE: Timestamp = Timestamp::NEVER;
+
+#[derive(Clone)]
+pub(crate) struct Downstream(pub(crate) Arc<Pressure>);
+
+#[derive(Debug, Default)]
+pub(crate) struct Route {
+    in_flight: u32,
+    baseline: Option<f64>,
+    round: Round,
+    /// The first of an unbroken run of slow rounds.
+    suspicion: Option<Summary>,
+    limit: Option<Box<Limit>>,
+}
+
+#[derive(Debug, Default)]
+struct Round {
+    start: Timestamp,
+    admitted: u32,
+    refused: u32,
+    answered: u32,
+    /// Dropped by their callers when already slow.
+    given_up: u32,
+    latency: f64,
+    /// It overlaps a recheck, so its throughput says nothing.
+    rechecked: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Summary {
+    latency: f64,
+    throughput: f64,
+    in_flight: f64,
+    callers_give_up: bool,
+    is_calm: bool,
+}
+
+#[derive(Debug)]
+struct Limit {
+    calls: f64,
+    /// The throughput when the baseline was last trusted, and in the latest plain round.
+    capacity: f64,
+    throughput: f64,
+    previous_baseline: f64,
+    needs_recheck: bool,
+    recheck: Option<Recheck>,
+    last_recheck: Timestamp,
+    giving_up_since: Option<Timestamp>,
+    calm_since: Option<Timestamp>,
+}
+
+fn target(baseline: f64, priority: Priority) -> f64 {
+    baseline + (baseline / 2.0).max(LEAST_SLACK) * priority.patience()
+}
+
+/// The square root leaves room for chance, and keeps a route from being starved by another's queue.
+fn with_headroom(calls: f64) -> f64 {
+    (calls + calls.sqrt()).max(LOWEST_LIMIT)
+}
+
+impl Route {
+    fn end_round(&mut self, now: Timestamp) -> Option<(Summary, f64, bool)> {
+        let Round { start, admitted, refused, answered, given_up, latency, rechecked } = self.round;
+        let (samples, length) = (f64::from(answered + given_up), now - start);
+        let enough =
+            self.limit.as_ref().map_or(SAMPLES_A_ROUND, |limit| limit.calls.min(SAMPLES_A_ROUND));
+        if samples == 0.0 || length < SHORTEST_ROUND || (samples < enough && length < LONGEST_ROUND)
+        {
+            return None;
+        }
+        self.round = Round { start: now, ..Round::default() };
+        let summary = Summary {
+            latency: latency / samples,
+            throughput: f64::from(answered) / seconds(length),
+            in_flight: self.in_flight.into(),
+            callers_give_up: f64::from(given_up) >= samples / 4.0,
+            is_calm: refused <= admitted / 50,
+        };
+        Some((summary, seconds(length), rechecked))
+    }
+
+    /// Learns the baseline, and looks for a queue.
+    fn watch(&mut self, round: Summary, length: f64, priority: Priority) {
+        let baseline = self.baseline.get_or_insert(round.latency);
+        let target = target(*baseline, priority);
+        let pull = if round.latency < *baseline { 0.2 } else { (length / BASELINE_RISE).min(1.0) };
+        *baseline += (round.latency - *baseline) * pull;
+
+        let explained = round.throughput * target;
+        if round.latency <= target || round.in_flight < explained.max(LEAST_QUEUE) {
+            self.suspicion = None;
+            return;
+        }
+        let first = *self.suspicion.get_or_insert(round);
+        let piles_up = round.in_flight >= 1.4 * first.in_flight + 4.0 * first.in_flight.sqrt()
+            && round.latency >= 1.2 * first.latency;
+        let slows_down = round.latency >= 2.0 * first.latency
+            && round.in_flight >= 4.0 * explained + 2.0 * LEAST_QUEUE;
+        if round.throughput > 1.2 * first.throughput && !round.callers_give_up {
+            self.suspicion = Some(round);
+        } else if piles_up || slows_down || round.callers_give_up {
+            let capacity = round.throughput.max(first.throughput);
+            self.suspicion = None;
+            self.limit = Some(Box::new(Limit {
+                calls: with_headroom(capacity * target),
+                capacity,
+                throughput: capacity,
+                previous_baseline: *baseline,
+                needs_recheck: true,
+                recheck: None,
+                last_recheck: Timestamp::default(),
+                giving_up_since: None,
+                calm_since: None,
+            }));
+        }
+    }
+}
+
+impl Limit {
+    /// Returns whether the limit is still needed.
+    fn adjust(&mut self, round: Summary, target: f64, now: Timestamp) -> bool {
+        let is_fast = round.latency <= target;
+        if round.callers_give_up {
+            // The dependency may still be working for them, unseen, so we hold well back.
+            self.giving_up_since.get_or_insert(now);
+            self.calls = (self.calls / 2.0).max(LOWEST_LIMIT);
+        } else if is_fast && self.giving_up_since.take().is_some() {
+            self.calls = self.calls.max(with_headroom(self.capacity * target));
+        } else {
+            let explained = with_headroom(round.throughput * target);
+            self.calls =
+                if is_fast { explained.clamp(self.calls, 2.0 * self.calls) } else { explained };
+            self.throughput = round.throughput;
+        }
+        self.needs_recheck |= !is_fast && round.throughput < 0.6 * self.capacity;
+        self.calm_since = (is_fast && round.is_calm).then(|| self.calm_since.unwrap_or(now));
+        self.calm_since.is_none_or(|since| now - since < CALM_FOR)
+    }
+
+    fn may_recheck(&self, now: Timestamp) -> bool {
+        self.recheck.is_none()
+            && self.calm_since.is_none()
+            && self.giving_up_since.is_none_or(|since| now - since >= BACKLOG_CLEARS)
+    }
+
+    /// Joins a recheck that has just been called, and takes the result of one that is over.
+    fn follow_rechecks(&mut self, baseline: &mut f64, pressure: &Pressure, now: Timestamp) {
+        if let Some(over) = self.recheck.take_if(|recheck| recheck.is_over(now)) {
+            if let Some(measured) = over.mean() {
+                self.needs_recheck =
+                    (measured - *baseline).abs() > (0.15 * *baseline).max(LEAST_SLACK / 8.0);
+                self.previous_baseline = std::mem::replace(baseline, measured);
+                (self.capacity, self.giving_up_since) = (self.throughput, None);
+            }
+        } else if self.may_recheck(now)
+            && let Some(start) =
+                recheck::current(&pressure.recheck, now).filter(|start| *start > self.last_recheck)
+        {
+            // The lower of the two, so that one bad measurement is not used to confirm itself.
+            let explained = self.throughput * baseline.min(self.previous_baseline);
+            self.recheck = Some(Recheck::new(start, (0.8 * explained).min(self.calls).max(1.0)));
+            self.last_recheck = start;
+        }
+    }
+}
+
+impl Strategy for Downstream {
+    type State = Route;
+
+    fn check(&self, route: &mut Route, ask: &Ask<'_>) -> Result<Nanos, Denial> {
+        let (Some(limit), Some(baseline)) = (&mut route.limit, &mut route.baseline) else {
+            return Ok(0);
+        };
+        limit.follow_rechecks(baseline, &self.0, ask.now);
+        let lowered = limit.recheck.as_ref().and_then(|recheck| recheck.limit(ask.now));
+        route.round.rechecked |= lowered.is_some();
+        if f64::from(route.in_flight) < lowered.unwrap_or(limit.calls).round() {
+            return Ok(0);
+        }
+        route.round.refused += 1;
+        Err(SHED)
+    }
+
+    fn commit(&self, route: &mut Route, ask: &Ask<'_>) -> Timestamp {
+        if route.in_flight == 0
+            && (route.round.admitted == 0 || ask.now - route.round.start > 2 * LONGEST_ROUND)
+        {
+            route.round = Round { start: ask.now, ..Round::default() };
+        }
+        route.in_flight += 1;
+        route.round.admitted += 1;
+        let recheck = route.limit.as_mut().and_then(|limit| limit.recheck.as_mut());
+        recheck
+            .and_then(|recheck| recheck.admit(ask.now).then_some(recheck.start))
+            .unwrap_or(NOT_A_SAMPLE)
+    }
+
+    fn undo(&self, route: &mut Route, ask: &Ask<'_>, ticket: Timestamp) {
+        self.observe(route, ask, ticket, Progress::Dropped { after: 0 });
+    }
+
+    fn observe(
+        &self,
+        route: &mut Route,
+        ask: &Ask<'_>,
+        ticket: Timestamp,
+        progress: Progress,
+    ) -> Interest {
+        route.in_flight = route.in_flight.saturating_sub(1);
+        let target = route.baseline.map(|baseline| target(baseline, ask.terms.priority));
+        let is_slow = |time: Nanos| target.is_some_and(|target| seconds(time) > target);
+        // Quick failures and quick cancellations say nothing about a queue.
+        let sample = match progress {
+            Progress::Answered { latency, failed } => {
+                self.0.answered.fetch_add(1, Relaxed);
+                (!failed || is_slow(latency)).then_some((seconds(latency), failed))
+            }
+            Progress::Dropped { after } => is_slow(after).then_some((seconds(after), true)),
+            Progress::Ended(_) => None,
+        };
+        if let Some((latency, gave_up)) = sample {
+            route.round.latency += latency;
+            *(if gave_up { &mut route.round.given_up } else { &mut route.round.answered }) += 1;
+        }
+        if let Some(recheck) = route
+            .limit
+            .as_mut()
+            .and_then(|limit| limit.recheck.as_mut())
+            .filter(|recheck| recheck.start == ticket)
+        {
+            recheck.sample_ended(sample.map(|(latency, _)| latency));
+        }
+        let Some((round, length, rechecked)) = route.end_round(ask.now) else {
+            return Interest::Done;
+        };
+        match (&mut route.limit, target) {
+            (Some(_), _) if rechecked => {}
+            (Some(limit), Some(target)) => {
+                if !limit.adjust(round, target, ask.now) {
+                    route.limit = None;
+                } else if limit.may_recheck(ask.now) && round.in_flight <= 2.0 * limit.calls {
+                    recheck::call(&self.0.recheck, ask.now, limit.needs_recheck);
+                }
+            }
+            _ => route.watch(round, length, ask.terms.priority),
+        }
+        Interest::Done
+    }
+
+    fn is_idle(&self, _: &Route, _: Timestamp) -> bool {
+        false
+    }
+}

@@ -1,0 +1,41 @@
+//! Overload protection, as pure logic. Probes elsewhere feed it through [`Pressure`].
+//!
+//! Each option of `[overload]` is a gate: a rule on every inbound request, under the same
+//! all-or-nothing decision as the others.
+
+mod downstream;
+mod pressure;
+mod recheck;
+mod scheduler;
+mod system;
+
+pub(crate) use downstream::Downstream;
+pub use pressure::Pressure;
+pub(crate) use pressure::{CpuGate, SchedulerGate};
+pub(crate) use system::System;
+
+use crate::refusal::{Reason, Retry};
+use crate::strategy::Denial;
+
+/// Nobody can say when an overload will end.
+const SHED: Denial = Denial::Refuse(Reason::Overload, Retry::Unknown);
+
+/// How readily a route is shed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Priority {
+    First,
+    Normal,
+    Last,
+    Never,
+}
+
+impl Priority {
+    /// Multiplies the delay that is put up with.
+    fn patience(self) -> f64 {
+        match self {
+            Self::First => 0.5,
+            Self::Normal => 1.0,
+            Self::Last | Self::Never => 2.0,
+        }
+    }
+}

@@ -1,0 +1,193 @@
+//! Who is calling: origins, address ranges, and the lists made of them.
+
+use std::fmt;
+use std::net::IpAddr;
+use std::str::FromStr;
+
+use ipnet::{IpNet, Ipv4Net};
+use serde::{Deserialize, Serialize};
+
+use super::text::{BadValue, Form, NoTable, as_form, bad, schema, section};
+
+/// An address, or a range such as `10.0.0.0/8`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Network(pub(crate) IpNet);
+
+impl Network {
+    /// Whether a list entry was meant as an address, so that a typo cannot make it an origin.
+    pub(crate) fn is_meant(text: &str) -> bool {
+        let address = text.split('/').next().unwrap_or_default();
+        let dotted = (address.matches('.').count() > 1
+            || (address.contains('.') && text.contains('/')))
+            && address.bytes().all(|byte| byte.is_ascii_digit() || b".*".contains(&byte));
+        dotted || address.parse::<IpAddr>().is_ok()
+    }
+}
+
+impl FromStr for Network {
+    type Err = BadValue;
+
+    fn from_str(text: &str) -> Result<Self, BadValue> {
+        let text = text.trim();
+        let range = text.parse::<IpNet>().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
+        let range = range
+            .map_err(|_| bad!("{text:?} is not an address or a range such as \"10.0.0.0/8\""))?;
+        // Clients' IPv4-mapped addresses are read as IPv4, so ranges of them must be too.
+        let mapped = match (range.addr().to_canonical(), range) {
+            (IpAddr::V4(address), IpNet::V6(six)) => {
+                six.prefix_len().checked_sub(96).and_then(|bits| Ipv4Net::new(address, bits).ok())
+            }
+            _ => None,
+        };
+        Ok(Self(mapped.map_or(range, IpNet::V4)))
+    }
+}
+
+impl fmt::Display for Network {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// The peers that may tell us a client's address or origin.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct TrustedProxies {
+    any_peer: bool,
+    networks: Vec<Network>,
+}
+
+impl TrustedProxies {
+    /// Trusts whoever connects, for Unix sockets and closed networks.
+    pub fn any() -> Self {
+        Self { any_peer: true, networks: Vec::new() }
+    }
+
+    /// Whether the peer of a connection is trusted.
+    #[doc(hidden)]
+    pub fn trusts_peer(&self, peer: Option<IpAddr>) -> bool {
+        self.any_peer || peer.is_some_and(|peer| self.lists(peer))
+    }
+
+    /// Whether an address in a forwarded header is one of the proxies.
+    #[doc(hidden)]
+    pub fn lists(&self, address: IpAddr) -> bool {
+        self.networks.iter().any(|network| network.0.contains(&address))
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        !self.any_peer && self.networks.is_empty()
+    }
+
+    fn from_form(form: Form<NoTable>) -> Result<Self, BadValue> {
+        let (any, ranges): (Vec<String>, Vec<String>) = form
+            .texts("[\"10.0.0.0/8\"]")?
+            .into_iter()
+            .partition(|text| text.trim().eq_ignore_ascii_case("any"));
+        Ok(Self {
+            any_peer: !any.is_empty(),
+            networks: ranges.iter().map(|text| text.parse()).collect::<Result<_, _>>()?,
+        })
+    }
+
+    fn to_form(&self) -> Form<NoTable> {
+        let any = self.any_peer.then(|| "any".to_owned());
+        Form::from_texts(
+            any.into_iter().chain(self.networks.iter().map(Network::to_string)).collect(),
+        )
+    }
+}
+
+impl<const N: usize> From<[Network; N]> for TrustedProxies {
+    fn from(networks: [Network; N]) -> Self {
+        Vec::from(networks).into()
+    }
+}
+
+impl From<Vec<Network>> for TrustedProxies {
+    fn from(networks: Vec<Network>) -> Self {
+        Self { any_peer: false, networks }
+    }
+}
+
+as_form!(TrustedProxies);
+schema!(TrustedProxies, { "type": ["string", "array"], "items": { "type": "string" }, "examples": ["any", ["10.0.0.0/8"]] });
+
+/// The origins that a rule applies to. The empty name stands for calls with no origin.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Origins {
+    except: bool,
+    /// Sorted, so that their order in the file is no part of the rule's identity.
+    names: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Except {
+    except: Vec<String>,
+}
+
+impl Origins {
+    /// Only these origins.
+    pub fn only(names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        let mut names: Vec<String> =
+            names.into_iter().map(|name| name.into().trim().to_owned()).collect();
+        names.sort_unstable();
+        names.dedup();
+        Self { except: false, names }
+    }
+
+    /// Every caller but these origins.
+    pub fn except(names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { except: true, ..Self::only(names) }
+    }
+
+    pub(crate) fn covers(&self, origin: Option<&str>) -> bool {
+        let origin = origin.unwrap_or_default();
+        self.names.binary_search_by(|name| name.as_str().cmp(origin)).is_ok() != self.except
+    }
+
+    pub(super) fn covers_nobody(&self) -> bool {
+        !self.except && self.names.is_empty()
+    }
+
+    fn from_form(form: Form<Except>) -> Result<Self, BadValue> {
+        match form {
+            Form::Table(table) => Ok(Self::except(table.except)),
+            other => other.texts("[\"billing\"] or { except = [\"vip\"] }").map(Self::only),
+        }
+    }
+
+    fn to_form(&self) -> Form<Except> {
+        let names = self.names.clone();
+        if self.except { Form::Table(Except { except: names }) } else { Form::from_texts(names) }
+    }
+}
+
+impl fmt::Display for Origins {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let names: Vec<&str> =
+            self.names.iter().map(|name| if name.is_empty() { "(none)" } else { name }).collect();
+        write!(f, "{}{}", if self.except { "all but " } else { "" }, names.join(","))
+    }
+}
+
+as_form!(Origins);
+schema!(Origins, {
+    "type": ["string", "array", "object"], "items": { "type": "string" }, "additionalProperties": false,
+    "properties": { "except": { "type": "array", "items": { "type": "string" } } }
+});
+
+section! {
+    /// Lists of origins and address ranges. `deny` wins over `allow`.
+    #[derive(Default)]
+    Access {
+        required {}
+        optional {}
+        lists {
+            /// If there are any, everyone else is refused.
+            allow,
+            /// These are refused.
+            deny,
+        }
+    }
+}

@@ -1,0 +1,235 @@
+//! A validated rule file: the checks that span rules and sections.
+
+use std::sync::Arc;
+
+use super::file::RuleFile;
+use super::identity::{describe, tell_apart};
+use super::key::{Cost, Key, is_header_name};
+use super::path::PathPattern;
+use super::pattern::Pattern;
+use super::settings::{Cluster, Http, Overload, RedisUrls, Statistics};
+use super::text::{Invalid, hint, require};
+pub use super::validate::ValidRule;
+use super::validate::{at, check_buckets, check_period, check_ratio};
+use crate::time::MILLISECOND;
+
+/// The most rules that one set may hold.
+pub const MAX_RULES: usize = 100_000;
+/// Regular expressions are compiled and tried one by one, so they have a lower limit.
+const MAX_REGEXES: usize = 1000;
+
+/// What the program that will run the rules can do.
+#[derive(Clone, Debug, Default)]
+pub struct Environment {
+    /// The names of its key extractors.
+    pub keys: Vec<String>,
+    /// The names of its cost extractors.
+    pub costs: Vec<String>,
+    /// Whether it has the `overload` feature.
+    pub overload: bool,
+    /// Whether it has the `redis` feature.
+    pub redis: bool,
+    /// The value of `$SENTINEL_REDIS_URL`.
+    pub redis_url: Option<RedisUrls>,
+    /// The rules are only being examined, so nothing above is required.
+    pub offline: bool,
+}
+
+/// Rules that are known to be valid.
+#[derive(Clone, Debug, Default)]
+pub struct RuleSet {
+    /// Every rule, in the file's order.
+    pub rules: Vec<Arc<ValidRule>>,
+    /// The `[http]` section.
+    pub http: Http,
+    /// The `[stats]` section.
+    pub stats: Statistics,
+    /// The `[overload]` section.
+    pub overload: Overload,
+    /// The `[cluster]` section, as written.
+    pub cluster: Cluster,
+    /// The Redis to use, if an enabled rule needs one.
+    pub redis: Option<RedisUrls>,
+}
+
+impl RuleSet {
+    /// Validates `file`.
+    pub fn new(file: RuleFile, environment: &Environment) -> Result<Self, Invalid> {
+        require!(
+            file.rules.len() <= MAX_RULES,
+            "rule",
+            "there are {} rules, and the limit is {MAX_RULES}",
+            file.rules.len()
+        );
+        if !environment.offline {
+            require!(
+                file.overload.is_none() || environment.overload,
+                "overload",
+                "needs tower-sentinel's `overload` feature"
+            );
+            require!(
+                file.cluster.is_none() || environment.redis,
+                "cluster",
+                "needs tower-sentinel's `redis` feature"
+            );
+        }
+        let mut set = Self {
+            http: file.http.unwrap_or_default(),
+            stats: file.stats.unwrap_or_default(),
+            overload: file.overload.unwrap_or_default(),
+            cluster: file.cluster.unwrap_or_default(),
+            ..Self::default()
+        };
+        set.check_paths()?;
+        set.check_settings()?;
+
+        let redis = set.cluster.redis.as_ref().or(environment.redis_url.as_ref());
+        let (blank, mut regexes) = (Arc::from(""), 0);
+        let mut rules = Vec::with_capacity(file.rules.len());
+        for (place, rule) in file.rules.into_iter().enumerate() {
+            let checked = ValidRule::new(rule, &blank).and_then(|mut rule| {
+                regexes += count_regexes(&rule);
+                require!(
+                    regexes <= MAX_REGEXES,
+                    "resource",
+                    "is past the limit of {MAX_REGEXES} regular expressions"
+                );
+                check_needs(&rule, environment, redis.is_some())?;
+                rule.family = describe(&rule);
+                rule.id = Arc::clone(&rule.family);
+                Ok(rule)
+            });
+            rules.push(checked.map_err(|invalid| Invalid { rule: Some(place), ..invalid })?);
+        }
+        tell_apart(&mut rules)?;
+        set.redis = redis
+            .filter(|_| rules.iter().any(|rule| rule.is_enabled() && rule.is_cluster()))
+            .cloned();
+        set.rules = rules.into_iter().map(Arc::new).collect();
+        Ok(set)
+    }
+
+    /// The file that gives this set.
+    pub fn to_file(&self) -> RuleFile {
+        fn written<T: Clone + Default + PartialEq>(section: &T) -> Option<T> {
+            (*section != T::default()).then(|| section.clone())
+        }
+        RuleFile {
+            http: written(&self.http),
+            stats: written(&self.stats),
+            overload: written(&self.overload),
+            cluster: written(&self.cluster),
+            rules: self.rules.iter().map(|rule| rule.written.clone()).collect(),
+        }
+    }
+
+    fn check_paths(&self) -> Result<(), Invalid> {
+        let lists = [
+            ("http.include", &self.http.include),
+            ("http.exclude", &self.http.exclude),
+            ("http.routes", &self.http.routes),
+            ("overload.shed_first", &self.overload.shed_first),
+            ("overload.shed_last", &self.overload.shed_last),
+            ("overload.never_shed", &self.overload.never_shed),
+        ];
+        for (field, patterns) in lists {
+            patterns
+                .iter()
+                .try_for_each(|pattern| at(field, pattern.parse::<PathPattern>()).map(drop))?;
+        }
+        Ok(())
+    }
+
+    fn check_settings(&self) -> Result<(), Invalid> {
+        let Self { http, stats, overload, cluster, .. } = self;
+        let trusts_someone =
+            http.trusted_proxies.as_ref().is_some_and(|proxies| !proxies.is_empty());
+        for (field, header) in [
+            ("http.origin_header", &http.origin_header),
+            ("http.client_ip_header", &http.client_ip_header),
+        ] {
+            let Some(header) = header else { continue };
+            require!(is_header_name(header), field, "{header:?} is not a header's name");
+            require!(
+                trusts_someone,
+                field,
+                "anyone could forge it; say who may send it in `trusted_proxies`"
+            );
+        }
+
+        check_period("stats.window", stats.window)?;
+        check_buckets("stats.buckets", stats.buckets)?;
+        require!(
+            stats.bucket_width() >= MILLISECOND,
+            "stats.window",
+            "must give each bucket at least 1ms"
+        );
+        require!(stats.max_resources != Some(0), "stats.max_resources", "must be at least 1");
+
+        at("overload.max_rate", overload.max_rate.map_or(Ok(()), |rate| rate.check()))?;
+        at("overload.max_latency", overload.max_latency.map_or(Ok(()), |limit| limit.check(true)))?;
+        check_ratio("overload.max_cpu", overload.max_cpu)?;
+        require!(
+            overload.max_load.is_none_or(|load| load >= 0.0),
+            "overload.max_load",
+            "cannot be negative"
+        );
+
+        check_period("cluster.timeout", cluster.timeout)?;
+        require!(cluster.nodes != Some(0), "cluster.nodes", "must be at least 1");
+        require!(
+            !cluster.redis.as_ref().is_some_and(|urls| urls.expose().is_empty()),
+            "cluster.redis",
+            "is empty"
+        );
+        let plain = |name: &String| {
+            (1..=100).contains(&name.len())
+                && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.:".contains(&byte))
+        };
+        require!(
+            cluster.namespace.as_ref().is_none_or(plain),
+            "cluster.namespace",
+            "must be 1 to 100 letters, digits or -_.:"
+        );
+        Ok(())
+    }
+}
+
+fn count_regexes(rule: &ValidRule) -> usize {
+    let patterns = [Some(&rule.pattern), rule.counted.as_deref(), rule.entrance.as_deref()];
+    patterns.iter().filter(|pattern| matches!(pattern, Some(Pattern::Regex { .. }))).count()
+        + usize::from(rule.key_filter.is_some())
+}
+
+/// Checks that the program has what the rule names.
+fn check_needs(rule: &ValidRule, environment: &Environment, has_url: bool) -> Result<(), Invalid> {
+    if environment.offline {
+        return Ok(());
+    }
+    let registered = |field: &str, name: &String, known: &[String]| {
+        let hint = hint(name, known.iter().map(String::as_str));
+        require!(
+            known.contains(name),
+            field,
+            "no extractor is called {name:?}; register it with `Loader::{field}` before loading{hint}"
+        );
+        Ok(())
+    };
+    for part in rule.key_parts() {
+        if let Key::Custom(name) = part {
+            registered("key", name, &environment.keys)?;
+        }
+    }
+    if let Some(Cost::Custom(name)) = &rule.cost {
+        registered("cost", name, &environment.costs)?;
+    }
+    if rule.is_cluster() {
+        require!(environment.redis, "cluster", "needs tower-sentinel's `redis` feature");
+        require!(
+            has_url,
+            "cluster",
+            "needs a Redis: set `redis` under [cluster], or $SENTINEL_REDIS_URL"
+        );
+    }
+    Ok(())
+}

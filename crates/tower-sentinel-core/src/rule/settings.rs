@@ -1,0 +1,183 @@
+//! The sections of the rule file that are not rules.
+
+use std::fmt;
+use std::time::Duration;
+
+use super::audience::TrustedProxies;
+use super::rate::{Period, Rate};
+use super::text::{BadValue, Form, NoTable, as_form, keywords, schema, section};
+use crate::time::{MILLISECOND, Nanos, SECOND};
+
+section! {
+    /// How inbound requests become resource entries.
+    #[derive(Default)]
+    Http {
+        required {}
+        optional {
+            /// The peers that may tell us a client's address or origin.
+            trusted_proxies: TrustedProxies,
+            /// The header in which they give the address: X-Forwarded-For by default.
+            client_ip_header: String,
+            /// The header in which they give the origin.
+            origin_header: String,
+            /// Adds the IETF RateLimit and RateLimit-Policy headers to responses.
+            ratelimit_headers: bool as bool,
+        }
+        lists {
+            /// If there are any, only these paths are covered.
+            include,
+            /// These paths are neither limited nor measured.
+            exclude,
+            /// Route templates, where no router supplies them.
+            routes,
+        }
+    }
+}
+
+section! {
+    /// The shape of the sliding-window statistics.
+    #[derive(Default)]
+    Statistics {
+        required {}
+        optional {
+            /// The window's length: 1 s by default.
+            window: Period as Duration,
+            /// How many buckets it has: 10 by default.
+            buckets: u32 as u32,
+            /// How many resources are measured by name: by default 10,000 plus one for each rule.
+            max_resources: u32 as u32,
+        }
+    }
+}
+
+impl Statistics {
+    pub(crate) fn length(&self) -> Nanos {
+        self.window.map_or(SECOND, |window| window.0)
+    }
+
+    pub(crate) fn bucket_width(&self) -> Nanos {
+        self.length() / u64::from(self.buckets.unwrap_or(10).max(1))
+    }
+}
+
+section! {
+    /// Protection of the whole service against inbound overload.
+    #[derive(Default)]
+    Overload {
+        required {}
+        optional {
+            /// Sheds when the runtime or a dependency builds a queue, with no limit to choose.
+            adaptive: bool as bool,
+            /// The rate of all inbound requests together.
+            max_rate: Rate,
+            /// How many inbound requests may be in flight.
+            max_in_flight: u32 as u32,
+            /// Refuses while the mean latency of the last second is above this.
+            max_latency: Period as Duration,
+            /// Sheds gradually above this share of the container's CPU quota, from 0 to 1.
+            max_cpu: f64 as f64,
+            /// Above this one-minute load average, refuses what would only queue.
+            max_load: f64 as f64,
+        }
+        lists {
+            /// Paths that adaptive and CPU shedding refuse first.
+            shed_first,
+            /// Paths that they refuse last.
+            shed_last,
+            /// Paths that this section never refuses or measures, such as long polls.
+            never_shed,
+        }
+    }
+}
+
+impl Overload {
+    /// Whether it needs readings from the runtime or the operating system.
+    #[doc(hidden)]
+    pub fn needs_probes(&self) -> bool {
+        self.adaptive == Some(true) || self.max_cpu.is_some() || self.max_load.is_some()
+    }
+}
+
+keywords! {
+    /// What cluster rules do while Redis cannot be reached.
+    OnOutage {
+        /// Each node enforces its share of the limit.
+        #[default]
+        Share = "share",
+        /// Everything is refused.
+        Refuse = "refuse",
+        /// Everything passes.
+        Allow = "allow",
+    }
+}
+
+/// One Redis URL, or several to try in turn. `Debug` hides them, since they may hold a password.
+#[derive(Clone, PartialEq, Eq)]
+pub struct RedisUrls(Vec<String>);
+
+impl RedisUrls {
+    #[doc(hidden)]
+    pub fn expose(&self) -> &[String] {
+        &self.0
+    }
+
+    fn from_form(form: Form<NoTable>) -> Result<Self, BadValue> {
+        let urls = form.texts("\"redis://127.0.0.1:6379\"")?;
+        Ok(Self(urls.iter().map(|url| url.trim().to_owned()).collect()))
+    }
+
+    fn to_form(&self) -> Form<NoTable> {
+        Form::from_texts(self.0.clone())
+    }
+}
+
+impl From<&str> for RedisUrls {
+    fn from(url: &str) -> Self {
+        Self(vec![url.trim().to_owned()])
+    }
+}
+
+impl From<Vec<String>> for RedisUrls {
+    fn from(urls: Vec<String>) -> Self {
+        Self(urls)
+    }
+}
+
+impl fmt::Debug for RedisUrls {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("RedisUrls(..)")
+    }
+}
+
+as_form!(RedisUrls);
+schema!(RedisUrls, { "type": ["string", "array"], "items": { "type": "string" }, "examples": ["redis://127.0.0.1:6379"] });
+
+section! {
+    /// The Redis that holds the budgets of rules with `cluster = true`.
+    #[derive(Default)]
+    Cluster {
+        required {}
+        optional {
+            /// Its URL, or several of a Redis Cluster's. By default $SENTINEL_REDIS_URL.
+            redis: RedisUrls,
+            /// A PEM file of the authorities to trust for rediss://, in place of the system's.
+            ca_file: String,
+            /// The start of every Redis key: "sentinel" by default. Give each service its own.
+            namespace: String,
+            /// How long a request waits for Redis: 100 ms by default.
+            timeout: Period as Duration,
+            /// What cluster rules do while Redis cannot be reached: "share" by default.
+            on_outage: OnOutage,
+            /// How many nodes to assume until Redis has told: 1 by default.
+            nodes: u32 as u32,
+        }
+    }
+}
+
+impl Cluster {
+    /// `timeout`, or its default.
+    #[doc(hidden)]
+    pub fn patience(&self) -> Duration {
+        self.timeout.unwrap_or(Period(100 * MILLISECOND)).duration()
+    }
+}

@@ -1,0 +1,221 @@
+//! Running totals: one thread's share of them, and their sum.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::time::Duration;
+
+use serde::Serialize;
+
+use crate::sync::AtomicU64;
+use crate::time::{Nanos, Timestamp};
+
+/// Two bins to each doubling, from 16 µs to a minute, and one for the rest.
+const BINS: usize = 46;
+/// Chosen so that a bin ends at exactly one millisecond.
+const FIRST_BOUND: Nanos = 15_625;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Counter {
+    Succeeded,
+    Failed,
+    Cancelled,
+    /// Passed after a wait, on whichever thread woke it.
+    Resumed,
+    Queued,
+    Refused,
+    /// Dropped while it waited.
+    Abandoned,
+}
+
+/// One thread's totals for one resource. They only rise, and readers add the shards up.
+///
+/// Invariant: an entry's end is published after its start, and readers take the ends first, so
+/// they never see more ended than passed.
+#[repr(C, align(128))]
+pub(crate) struct Shard {
+    /// Written by the owning thread alone, which saves a locked instruction.
+    passed: AtomicU64,
+    /// The end of the bucket in which this shard last made sure that the ring had turned.
+    pub(super) current_until: AtomicU64,
+    /// In units of `LATENCY_UNIT`, so that it takes 37,000 years of latency to wrap.
+    latency: AtomicU64,
+    counters: [AtomicU64; 7],
+    bins: [AtomicU64; BINS],
+}
+
+const LATENCY_UNIT: Nanos = 64;
+
+impl Shard {
+    pub(crate) fn new() -> Self {
+        Self {
+            passed: AtomicU64::new(0),
+            current_until: AtomicU64::new(0),
+            latency: AtomicU64::new(0),
+            counters: std::array::from_fn(|_| AtomicU64::new(0)),
+            bins: std::array::from_fn(|_| AtomicU64::new(0)),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn is_current(&self, now: Timestamp) -> bool {
+        now.0 < self.current_until.load(Relaxed)
+    }
+
+    /// Only the thread that owns the shard may call this.
+    #[inline]
+    pub(crate) fn count_pass(&self) {
+        self.passed.store(self.passed.load(Relaxed) + 1, Relaxed);
+    }
+
+    #[inline]
+    pub(crate) fn count(&self, counter: Counter) {
+        self.counters[counter as usize].fetch_add(1, Release);
+    }
+
+    #[inline]
+    pub(crate) fn count_latency(&self, latency: Nanos) {
+        self.latency.fetch_add((latency + LATENCY_UNIT / 2) / LATENCY_UNIT, Relaxed);
+        self.bins[bin_of(latency)].fetch_add(1, Relaxed);
+    }
+
+    pub(crate) fn add_to(&self, totals: &mut Totals) {
+        let [succeeded, failed, cancelled, resumed, queued, refused, abandoned] =
+            self.counters.each_ref().map(|counter| counter.load(Acquire));
+        let passed = self.passed.load(Relaxed) + resumed;
+        totals.in_flight += passed - (succeeded + failed + cancelled);
+        let Totals { counts, latency, .. } = totals;
+        counts.passed += passed;
+        counts.queued += queued;
+        counts.refused += refused;
+        counts.succeeded += succeeded;
+        counts.failed += failed;
+        counts.cancelled += cancelled + abandoned;
+        latency.units = latency.units.wrapping_add(self.latency.load(Relaxed));
+        latency.bins.iter_mut().zip(&self.bins).for_each(|(sum, bin)| *sum += bin.load(Relaxed));
+    }
+}
+
+#[inline]
+fn bin_of(latency: Nanos) -> usize {
+    if latency <= FIRST_BOUND {
+        return 0;
+    }
+    let halves = (latency - 1).saturating_mul(2) / FIRST_BOUND;
+    let doublings = halves.ilog2() as usize - 1;
+    (1 + 2 * doublings + (halves >> doublings & 1) as usize).min(BINS - 1)
+}
+
+fn upper_bound(bin: usize) -> Nanos {
+    ((FIRST_BOUND << (bin / 2)) * (2 + bin as u64 % 2)) / 2
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Totals {
+    pub(crate) counts: Counts,
+    pub(crate) in_flight: u64,
+    pub(crate) latency: Histogram,
+}
+
+/// How many calls had each fate.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Counts {
+    /// Forwarded, at once or after a wait.
+    pub passed: u64,
+    /// Made to wait.
+    pub queued: u64,
+    /// Refused.
+    pub refused: u64,
+    /// Ended well.
+    pub succeeded: u64,
+    /// Ended in a failure of the service.
+    pub failed: u64,
+    /// Dropped while waiting or in flight.
+    pub cancelled: u64,
+}
+
+impl Counts {
+    pub(super) fn minus(self, earlier: Self) -> Self {
+        Self {
+            passed: self.passed - earlier.passed,
+            queued: self.queued - earlier.queued,
+            refused: self.refused - earlier.refused,
+            succeeded: self.succeeded - earlier.succeeded,
+            failed: self.failed - earlier.failed,
+            cancelled: self.cancelled - earlier.cancelled,
+        }
+    }
+}
+
+/// Times to the response's head, in bins that are at most half as wide as their lower bound.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Histogram {
+    bins: [u64; BINS],
+    pub(super) units: u64,
+}
+
+impl Default for Histogram {
+    fn default() -> Self {
+        Self { bins: [0; BINS], units: 0 }
+    }
+}
+
+pub(super) fn mean(units: u64, count: u64) -> Option<Duration> {
+    (count > 0)
+        .then(|| Duration::from_nanos((units as f64 * LATENCY_UNIT as f64 / count as f64) as Nanos))
+}
+
+impl Histogram {
+    /// How many calls it holds.
+    pub fn count(&self) -> u64 {
+        self.bins.iter().sum()
+    }
+
+    /// The sum of their times, in seconds.
+    pub fn sum_seconds(&self) -> f64 {
+        self.units as f64 * LATENCY_UNIT as f64 / 1e9
+    }
+
+    /// Each bin's inclusive upper bound and count. The last bound is [`Duration::MAX`].
+    pub fn bins(&self) -> impl Iterator<Item = (Duration, u64)> {
+        let bound = |bin| {
+            if bin + 1 < BINS { Duration::from_nanos(upper_bound(bin)) } else { Duration::MAX }
+        };
+        self.bins.iter().enumerate().map(move |(bin, &count)| (bound(bin), count))
+    }
+
+    /// An estimate of the time that `share` of the calls stayed within.
+    pub fn quantile(&self, share: f64) -> Option<Duration> {
+        let mut rank = share.clamp(0.0, 1.0) * self.count() as f64;
+        for (bin, &count) in self.bins.iter().enumerate().filter(|(_, count)| **count > 0) {
+            if rank <= count as f64 {
+                let lower = bin.checked_sub(1).map_or(0, upper_bound);
+                let into = (upper_bound(bin) - lower) as f64 * rank / count as f64;
+                return Some(Duration::from_nanos(lower + into as Nanos));
+            }
+            rank -= count as f64;
+        }
+        None
+    }
+
+    pub(super) fn minus(&self, earlier: &Self) -> Self {
+        Self {
+            bins: std::array::from_fn(|bin| self.bins[bin] - earlier.bins[bin]),
+            units: self.units.wrapping_sub(earlier.units),
+        }
+    }
+}
+
+#[cfg(all(test, not(sentinel_loom)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_bin_ends_exactly_at_its_bound() {
+        for bin in 0..BINS - 1 {
+            assert_eq!(bin_of(upper_bound(bin)), bin);
+            assert_eq!(bin_of(upper_bound(bin) + 2), bin + 1);
+        }
+        assert_eq!(upper_bound(bin_of(1_000_000)), 1_000_000);
+        assert_eq!(bin_of(u64::MAX), BINS - 1);
+    }
+}

@@ -1,0 +1,16 @@
+//! Sliding-window statistics for every resource, and the reports made from them.
+
+mod counters;
+mod registry;
+mod report;
+mod resource;
+mod top_keys;
+
+pub(crate) use counters::{Counter, Shard};
+pub use counters::{Counts, Histogram};
+pub(crate) use registry::{Registry, SHARED_NAME};
+pub use report::{
+    ClusterStats, KeyStats, OverloadStats, ReloadStats, ResourceStats, RuleStats, Second, Stats,
+};
+pub(crate) use resource::{Resource, Shape};
+pub(crate) use top_keys::TopKeys;

@@ -1,0 +1,164 @@
+//! What readers of the statistics get.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Serialize, Serializer};
+
+use super::counters::{Counts, Histogram};
+
+fn milliseconds<S: Serializer>(time: &Option<Duration>, serializer: S) -> Result<S::Ok, S::Error> {
+    time.map(|time| time.as_micros() as f64 / 1000.0).serialize(serializer)
+}
+
+/// Everything that the engine has measured, at one moment.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Stats {
+    /// The current second, counted from the engine's start.
+    pub second: u64,
+    /// Each resource that has been called, by name.
+    pub resources: Vec<ResourceStats>,
+    /// Each rule in the file's order, then the gates of `[overload]`.
+    pub rules: Vec<RuleStats>,
+    /// How replacing the rules has gone.
+    pub reloads: ReloadStats,
+    /// The overload signals.
+    pub overload: OverloadStats,
+    /// The connection to Redis, if a rule needs one.
+    pub cluster: Option<ClusterStats>,
+}
+
+impl Stats {
+    /// The resource with this name, such as `GET /users/{id}`.
+    pub fn resource(&self, name: &str) -> Option<&ResourceStats> {
+        self.resources.iter().find(|resource| &*resource.name == name)
+    }
+
+    /// The rule with this name or identity.
+    pub fn rule(&self, id: &str) -> Option<&RuleStats> {
+        self.rules.iter().find(|rule| &*rule.id == id)
+    }
+}
+
+/// One resource's figures.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct ResourceStats {
+    /// Method and route template, or a plain name. `(other)` holds all that has neither.
+    pub name: Arc<str>,
+    /// Since the start.
+    pub total: Counts,
+    /// In the sliding window.
+    pub window: Counts,
+    /// The mean time to the response's head, in the sliding window.
+    #[serde(rename = "mean_latency_ms", serialize_with = "milliseconds")]
+    pub mean_latency: Option<Duration>,
+    /// The last whole second, if it saw traffic.
+    pub last_second: Option<Second>,
+    /// Calls that have passed and not ended.
+    pub in_flight: u64,
+    /// Times to the response's head since the start. Waiting in a queue is no part of them.
+    #[serde(skip)]
+    pub latency: Histogram,
+}
+
+/// One second of a resource's history.
+#[derive(Clone, Copy, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Second {
+    /// Which second, counted like [`Stats::second`].
+    pub at: u64,
+    /// What happened in it.
+    #[serde(flatten)]
+    pub counts: Counts,
+    /// The median latency.
+    #[serde(rename = "p50_ms", serialize_with = "milliseconds")]
+    pub p50: Option<Duration>,
+    /// The 99th percentile of latency.
+    #[serde(rename = "p99_ms", serialize_with = "milliseconds")]
+    pub p99: Option<Duration>,
+}
+
+/// One rule's figures. They last as long as the rule keeps its identity.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct RuleStats {
+    /// Its name, or else its description.
+    pub id: Arc<str>,
+    /// `window`, `queue`, `bucket`, `concurrency`, `breaker`, `access` or `overload`.
+    pub strategy: &'static str,
+    /// Whether it is in force.
+    pub enabled: bool,
+    /// Whether it only watches.
+    pub shadow: bool,
+    /// Whether it has ever applied to a call.
+    pub matched: bool,
+    /// Calls that it refused.
+    pub refused: u64,
+    /// Calls that it would have refused as a shadow.
+    pub shadow_refused: u64,
+    /// Calls in its queue now.
+    pub waiting: u64,
+    /// How many keys it remembers.
+    pub keys: usize,
+    /// A breaker's state; under a key, the worst.
+    pub breaker: Option<crate::BreakerState>,
+    /// From 0 to 1, if it has a warm-up.
+    pub warmth: Option<f64>,
+    /// Whether it is an overload gate that has refused in the last second.
+    pub shedding: bool,
+    /// Whether it has needed a client's address and got none.
+    pub missing_address: bool,
+    /// The most refused keys. Those that may be secrets are masked.
+    pub top_keys: Vec<KeyStats>,
+}
+
+/// A key that is often refused.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct KeyStats {
+    /// Its text, shortened.
+    pub key: String,
+    /// It was refused at least this often.
+    pub refused: u64,
+}
+
+/// How replacing the rules has gone.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct ReloadStats {
+    /// How often new rules took effect.
+    pub applied: u64,
+    /// How often they could not be loaded.
+    pub failed: u64,
+    /// What was wrong, if the last attempt failed.
+    pub error: Option<String>,
+}
+
+/// What overload protection sees. A signal that `[overload]` does not need is `None`.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct OverloadStats {
+    /// How long a new task waits for the runtime.
+    #[serde(rename = "scheduler_delay_ms", serialize_with = "milliseconds")]
+    pub scheduler_delay: Option<Duration>,
+    /// The share of the CPU quota in use.
+    pub cpu: Option<f64>,
+    /// The one-minute load average.
+    pub load: Option<f64>,
+}
+
+/// The connection to Redis.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct ClusterStats {
+    /// Whether Redis answers.
+    pub connected: bool,
+    /// The last known number of nodes.
+    pub nodes: u32,
+    /// How many times budget was asked for.
+    pub fetches: u64,
+    /// How many times Redis was lost.
+    pub outages: u64,
+}

@@ -1,0 +1,113 @@
+//! A window's admissions, in buckets that each count until their *newest* admission is a period
+//! old. Counting late is what keeps every span within the limit.
+
+use smallvec::SmallVec;
+
+use crate::time::{Nanos, Timestamp};
+
+/// Packed into twelve bytes, since a keyed window holds millions.
+#[derive(Clone, Copy, Debug)]
+struct Mark {
+    newest: [u32; 2],
+    count: u32,
+}
+
+impl Mark {
+    fn new(newest: Timestamp, count: u32) -> Self {
+        Self { newest: [newest.0 as u32, (newest.0 >> 32) as u32], count }
+    }
+
+    #[inline]
+    fn newest(self) -> Timestamp {
+        Timestamp(u64::from(self.newest[0]) | u64::from(self.newest[1]) << 32)
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Ledger {
+    /// Oldest first.
+    marks: SmallVec<[Mark; 5]>,
+    total: u64,
+}
+
+impl Ledger {
+    pub(super) fn len(&self) -> usize {
+        self.marks.len()
+    }
+
+    #[inline]
+    pub(super) fn newest(&self) -> Option<Timestamp> {
+        self.marks.last().map(|mark| mark.newest())
+    }
+
+    /// Each bucket's expiry and count, oldest first.
+    #[inline]
+    fn expiries(&self, period: Nanos) -> impl Iterator<Item = (Timestamp, u64)> {
+        self.marks.iter().map(move |mark| (mark.newest() + period, mark.count.into()))
+    }
+
+    #[inline]
+    pub(super) fn used(&self, now: Timestamp, period: Nanos) -> u64 {
+        self.total
+            - self
+                .expiries(period)
+                .take_while(|(expiry, _)| *expiry <= now)
+                .map(|(_, count)| count)
+                .sum::<u64>()
+    }
+
+    /// When no more than `level` will be in use.
+    pub(super) fn falls_to(&self, level: u64, period: Nanos) -> Timestamp {
+        let mut left = self.total;
+        let still_above = |(_, count): &(Timestamp, u64)| {
+            let above = left > level;
+            left -= count;
+            above
+        };
+        self.expiries(period)
+            .take_while(still_above)
+            .last()
+            .map(|(expiry, _)| expiry)
+            .unwrap_or_default()
+    }
+
+    #[inline]
+    pub(super) fn drop_expired(&mut self, now: Timestamp, period: Nanos) {
+        let expired = self.expiries(period).take_while(|(expiry, _)| *expiry <= now).count();
+        if expired > 0 {
+            self.total -=
+                self.marks.drain(..expired).map(|mark| u64::from(mark.count)).sum::<u64>();
+        }
+    }
+
+    /// Adds to the bucket of `width` that holds `at`, which need not be the newest.
+    #[inline]
+    pub(super) fn add(&mut self, at: Timestamp, count: u32, width: Nanos) {
+        self.total += u64::from(count);
+        let start = at.floor(width);
+        let place = self
+            .marks
+            .iter()
+            .rposition(|mark| mark.newest() < start + width.max(1))
+            .map_or(0, |before| before + 1);
+        if let Some(mark) = place.checked_sub(1).and_then(|before| self.marks.get_mut(before))
+            && mark.newest() >= start
+            && let Some(sum) = mark.count.checked_add(count)
+        {
+            *mark = Mark::new(mark.newest().max(at), sum);
+        } else {
+            let at = place.checked_sub(1).map_or(at, |before| at.max(self.marks[before].newest()));
+            self.marks.insert(place, Mark::new(at, count));
+        }
+    }
+
+    /// Takes back what was added at `at`.
+    pub(super) fn remove(&mut self, at: Timestamp, mut count: u32) {
+        for mark in self.marks.iter_mut().filter(|mark| mark.newest() >= at) {
+            let taken = count.min(mark.count);
+            mark.count -= taken;
+            count -= taken;
+            self.total -= u64::from(taken);
+        }
+    }
+}

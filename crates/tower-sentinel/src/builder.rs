@@ -1,0 +1,172 @@
+//! A layer with code of the user's plugged in.
+
+use std::borrow::Cow;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::Response;
+use tower_sentinel_core::rule::PathPattern;
+use tower_sentinel_core::{Clock, Refusal};
+
+use crate::handle::Sentinel;
+use crate::hooks::{Check, Classifier, Hooks};
+use crate::layer::SentinelLayer;
+use crate::request::RequestView;
+use crate::rules::{Rules, RulesError};
+
+/// Makes a [`SentinelLayer`] with extractors, checks, a refusal page or a clock of your own.
+///
+/// ```
+/// use http::{HeaderValue, header::CONTENT_TYPE};
+/// use tower_sentinel::{Rules, SentinelLayer};
+///
+/// let layer = SentinelLayer::builder()
+///     .resource_for("/rpc", |request| request.header("x-operation").map(Into::into))?
+///     .refusal(|refusal, _request, response| {
+///         response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+///         *response.body_mut() = format!(r#"{{"error":"{}"}}"#, refusal.reason().as_str()).into();
+///     })
+///     .build(Rules::default());
+/// # Ok::<(), tower_sentinel::RulesError>(())
+/// ```
+#[derive(Default)]
+#[must_use]
+pub struct LayerBuilder {
+    hooks: Hooks,
+    clock: Option<Arc<dyn Clock>>,
+    #[cfg(feature = "watch")]
+    loader: crate::Loader,
+}
+
+fn parse(pattern: &str) -> Result<Option<PathPattern>, RulesError> {
+    pattern
+        .parse()
+        .map(Some)
+        .map_err(|problem| RulesError::new(format_args!("the pattern {pattern:?}: {problem}")))
+}
+
+impl LayerBuilder {
+    /// Names requests. With `None`, a request keeps its usual name. Rules on its path still apply,
+    /// and so do rules on the name.
+    pub fn resource(
+        mut self,
+        extract: impl Fn(RequestView<'_>) -> Option<Cow<'_, str>> + Send + Sync + 'static,
+    ) -> Self {
+        self.hooks.resource.add(None, Arc::new(extract));
+        self
+    }
+
+    /// Like [`resource`](Self::resource), for the requests that fit a path pattern.
+    pub fn resource_for(
+        mut self,
+        pattern: &str,
+        extract: impl Fn(RequestView<'_>) -> Option<Cow<'_, str>> + Send + Sync + 'static,
+    ) -> Result<Self, RulesError> {
+        self.hooks.resource.add(parse(pattern)?, Arc::new(extract));
+        Ok(self)
+    }
+
+    /// Says who is calling. With `None`, `origin_header` does.
+    pub fn origin(
+        mut self,
+        extract: impl Fn(RequestView<'_>) -> Option<Cow<'_, str>> + Send + Sync + 'static,
+    ) -> Self {
+        self.hooks.origin.add(None, Arc::new(extract));
+        self
+    }
+
+    /// Like [`origin`](Self::origin), for the requests that fit a path pattern.
+    pub fn origin_for(
+        mut self,
+        pattern: &str,
+        extract: impl Fn(RequestView<'_>) -> Option<Cow<'_, str>> + Send + Sync + 'static,
+    ) -> Result<Self, RulesError> {
+        self.hooks.origin.add(parse(pattern)?, Arc::new(extract));
+        Ok(self)
+    }
+
+    /// Supplies the address of the connection's peer, for servers that keep it somewhere unusual.
+    pub fn peer_address(
+        mut self,
+        extract: impl Fn(RequestView<'_>) -> Option<IpAddr> + Send + Sync + 'static,
+    ) -> Self {
+        self.hooks.peer = Some(Box::new(extract));
+        self
+    }
+
+    /// Adds a condition for inbound requests.
+    pub fn check(mut self, check: impl Check) -> Self {
+        self.hooks.checks.push(Box::new(check));
+        self
+    }
+
+    /// Replaces the default idea of a failed response: a 5xx, or a gRPC server fault.
+    pub fn classifier(mut self, classifier: impl Classifier) -> Self {
+        self.hooks.classifier = Some(Arc::new(Box::new(classifier)));
+        self
+    }
+
+    /// Rewrites the response to each refused request: a page, JSON, or a fallback for an open
+    /// breaker. It arrives as the default one. gRPC calls keep their own replies.
+    pub fn refusal(
+        mut self,
+        rewrite: impl Fn(&Refusal, RequestView<'_>, &mut Response<Bytes>) + Send + Sync + 'static,
+    ) -> Self {
+        self.hooks.responder = Some(Box::new(rewrite));
+        self
+    }
+
+    /// Runs on this clock, such as a [`ManualClock`](crate::ManualClock) in tests.
+    pub fn clock(mut self, clock: impl Clock) -> Self {
+        self.clock = Some(Arc::new(clock));
+        self
+    }
+
+    /// Makes the layer.
+    pub fn build(self, rules: Rules) -> SentinelLayer {
+        SentinelLayer::inbound(Sentinel::new(rules, self.hooks, self.clock))
+    }
+}
+
+#[cfg(feature = "watch")]
+impl LayerBuilder {
+    /// Loads watched files with this loader, which holds what `custom:NAME` refers to.
+    pub fn loader(mut self, loader: crate::Loader) -> Self {
+        self.loader = loader;
+        self
+    }
+
+    /// Makes the layer, like [`SentinelLayer::watch`].
+    pub fn watch(self, path: impl AsRef<std::path::Path>) -> Result<SentinelLayer, RulesError> {
+        self.watch_all([path])
+    }
+
+    /// Makes a layer that follows several files, combined as by [`Rules::from_files`].
+    pub fn watch_all(
+        self,
+        paths: impl IntoIterator<Item = impl AsRef<std::path::Path>>,
+    ) -> Result<SentinelLayer, RulesError> {
+        let files = crate::source::Files::new(paths)?;
+        let rules = self.loader.files(files.paths())?;
+        let layer = self.build(rules);
+        files.follow(&layer.handle())?;
+        Ok(layer)
+    }
+
+    /// Makes the layer, like [`SentinelLayer::auto`].
+    pub fn auto(self) -> Result<SentinelLayer, RulesError> {
+        let named = std::env::var_os("SENTINEL_RULES").filter(|paths| !paths.is_empty());
+        match named {
+            Some(paths) => self.watch_all(std::env::split_paths(&paths)),
+            None if std::fs::symlink_metadata("sentinel.toml").is_ok() => {
+                self.watch("sentinel.toml")
+            }
+            None => {
+                tracing::warn!(target: "tower_sentinel", "no $SENTINEL_RULES and no ./sentinel.toml: measuring only, limiting nothing");
+                let rules = self.loader.build(Rules::builder())?;
+                Ok(self.build(rules))
+            }
+        }
+    }
+}

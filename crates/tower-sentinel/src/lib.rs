@@ -1,0 +1,97 @@
+//! Alibaba Sentinel's traffic protection as one Tower layer: rate limits, queues, circuit breakers
+//! and overload protection for axum, hyper and tonic, on servers and clients.
+//!
+//! The layer turns each request into a resource entry, consults one shared engine, and forwards,
+//! delays or refuses the request.
+//!
+//! ```no_run
+//! use axum::{Router, routing::post};
+//! use std::net::SocketAddr;
+//! use tower_sentinel::{Rules, SentinelLayer};
+//!
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let rules = Rules::from_toml(r#"
+//!     [[rule]]
+//!     resource = "POST /login"
+//!     key = "ip"
+//!     window = { rate = "5/min" }
+//! "#)?;
+//! let app = Router::new().route("/login", post(async || "welcome")).layer(SentinelLayer::new(rules));
+//!
+//! let listener = tokio::net::TcpListener::bind("127.0.0.1:3000").await?;
+//! axum::serve(listener, app.into_make_service_with_connect_info::<SocketAddr>()).await?;
+//! # Ok(()) }
+//! ```
+//!
+//! Start with [`Rules`] and [`SentinelLayer`]. The layer's [handle](Sentinel) replaces rules, reads
+//! statistics and guards code that is no request.
+//!
+//! # Features
+//!
+//! | Feature | Default | Adds |
+//! |---|---|---|
+//! | `axum` | yes | route templates and the peer's address from axum |
+//! | `watch` | yes | `SentinelLayer::watch` and `SentinelLayer::auto` |
+//! | `overload` | yes | the `[overload]` section |
+//! | `tonic` | | the peer's address from tonic |
+//! | `sentinel-json` | | Java Sentinel's rule files |
+//! | `prometheus` | | `Sentinel::metrics` |
+//! | `redis` | | rules with `cluster = true` |
+#![cfg_attr(not(test), warn(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
+
+mod admission;
+mod body;
+mod builder;
+mod enter;
+mod future;
+mod handle;
+mod hooks;
+mod layer;
+#[cfg(feature = "prometheus")]
+mod metrics;
+#[cfg(feature = "overload")]
+mod probes;
+mod request;
+mod response;
+mod rules;
+#[cfg(feature = "sentinel-json")]
+mod sentinel_json;
+mod service;
+mod source;
+
+pub use body::ResponseBody;
+pub use builder::LayerBuilder;
+pub use enter::{Enter, Entry};
+pub use future::ResponseFuture;
+pub use handle::Sentinel;
+pub use hooks::{Check, Classifier};
+pub use layer::SentinelLayer;
+pub use request::{Deadline, RequestView};
+pub use rules::{Loader, Rules, RulesBuilder, RulesError};
+#[cfg(feature = "sentinel-json")]
+pub use sentinel_json::SentinelKind;
+pub use service::SentinelService;
+pub use source::RuleSource;
+pub use tower_sentinel_core::{BreakerState, Clock, Event, ManualClock, Reason, Refusal};
+
+/// The typed form of the rule file, for [`Rules::builder`].
+pub mod rule {
+    pub use tower_sentinel_core::rule::{
+        Access, BadValue, Breaker, Bucket, Cluster, Concurrency, Cost, Http, Key, Keys, MissingKey,
+        Network, OnOutage, Origins, Overflow, Overload, Override, Period, Queue, Rate, RedisUrls,
+        Resource, Rule, Scope, Statistics, TrustedProxies, WarmUp, Window,
+    };
+}
+
+/// What [`Sentinel::stats`] returns.
+pub mod stats {
+    pub use tower_sentinel_core::stats::*;
+}
+
+/// For this project's other crates. No part of the public interface.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::request::call_of;
+    #[cfg(feature = "sentinel-json")]
+    pub use crate::sentinel_json::java_request;
+}

@@ -1,0 +1,141 @@
+//! The thread that feeds the overload controller. It starts with the first request that needs it,
+//! sleeps while there are none, and ends with the layer.
+
+mod host;
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::thread::{self, Thread};
+use std::time::Duration;
+
+use tokio::runtime::Handle;
+use tower_sentinel_core::overload::Pressure;
+use tower_sentinel_core::rule::Overload;
+
+use self::host::Host;
+
+const TICK: Duration = Duration::from_millis(5);
+const TICKS_A_READING: u32 = 50;
+const READINGS_A_ROLL_CALL: u32 = 8;
+
+pub(crate) struct Probes {
+    state: Arc<State>,
+    thread: OnceLock<Option<Thread>>,
+}
+
+struct State {
+    pressure: Arc<Pressure>,
+    /// Raised every two seconds, and lowered by the next request, which also wakes the thread. So
+    /// other requests only read it, and the thread knows of a silence when it finds it still up.
+    roll_call: AtomicBool,
+    is_stopped: AtomicBool,
+    runtime: Mutex<Option<Handle>>,
+}
+
+impl Probes {
+    pub(crate) fn new(pressure: &Arc<Pressure>, settings: &Overload) -> Self {
+        let (pressure, roll_call) = (Arc::clone(pressure), settings.needs_probes().into());
+        Self {
+            state: Arc::new(State {
+                pressure,
+                roll_call,
+                is_stopped: false.into(),
+                runtime: Mutex::new(None),
+            }),
+            thread: OnceLock::new(),
+        }
+    }
+
+    pub(crate) fn configure(&self, settings: &Overload) {
+        self.state.roll_call.fetch_or(settings.needs_probes(), Relaxed);
+    }
+
+    #[inline]
+    pub(crate) fn note_request(&self) {
+        if self.state.roll_call.load(Relaxed) {
+            self.answer_roll_call();
+        }
+    }
+
+    #[cold]
+    fn answer_roll_call(&self) {
+        self.state.roll_call.store(false, Relaxed);
+        *self.state.runtime.lock().unwrap_or_else(PoisonError::into_inner) =
+            Handle::try_current().ok();
+        let start = || {
+            let state = Arc::clone(&self.state);
+            let spawned =
+                thread::Builder::new().name("sentinel-probe".into()).spawn(move || state.run());
+            let warn = |error: &std::io::Error| tracing::error!(target: "tower_sentinel", %error, "cannot start the overload probes");
+            spawned.inspect_err(warn).ok().map(|handle| handle.thread().clone())
+        };
+        self.thread.get_or_init(start).iter().for_each(Thread::unpark);
+    }
+}
+
+impl Drop for Probes {
+    fn drop(&mut self) {
+        self.state.is_stopped.store(true, Relaxed);
+        self.thread.get().into_iter().flatten().for_each(Thread::unpark);
+    }
+}
+
+impl State {
+    fn run(&self) {
+        let mut host = None;
+        while !self.is_stopped.load(Relaxed) {
+            for _ in 0..READINGS_A_ROLL_CALL {
+                self.take_reading(&mut host);
+            }
+            if self.pressure.wanted() == (false, false) || self.roll_call.swap(true, Relaxed) {
+                host = None;
+                self.pressure.report_host(None, None);
+                thread::park();
+            }
+        }
+    }
+
+    fn take_reading(&self, host: &mut Option<Host>) {
+        if self.is_stopped.load(Relaxed) {
+            return;
+        }
+        let (wants_scheduler, wants_host) = self.pressure.wanted();
+        let mut host = wants_host.then(|| host.get_or_insert_with(Host::find));
+        if wants_scheduler {
+            for _ in 0..TICKS_A_READING {
+                self.probe_scheduler();
+                thread::sleep(TICK);
+            }
+        } else {
+            thread::sleep(TICK * TICKS_A_READING);
+        }
+        self.pressure.report_host(
+            host.as_mut().and_then(|host| host.cpu()),
+            host.and_then(|host| host.load()),
+        );
+    }
+
+    /// Spawned from outside, the task waits in the global queue as a new connection does. Its yield
+    /// then waits out the worker's own queue, as a request on an open connection does.
+    fn probe_scheduler(&self) {
+        if !self.pressure.tick() {
+            return;
+        }
+        let probe = Probe(Arc::clone(&self.pressure));
+        if let Some(runtime) = &*self.runtime.lock().unwrap_or_else(PoisonError::into_inner) {
+            runtime.spawn(async move {
+                tokio::task::yield_now().await;
+                drop(probe);
+            });
+        }
+    }
+}
+
+/// Reports when dropped, so that a runtime that has shut down cannot leave it outstanding.
+struct Probe(Arc<Pressure>);
+
+impl Drop for Probe {
+    fn drop(&mut self) {
+        self.0.probe_ran();
+    }
+}

@@ -1,0 +1,78 @@
+//! The client's address.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+
+use http::{Extensions, HeaderMap};
+use tower_sentinel_core::rule::{Http, TrustedProxies};
+
+/// No real chain of proxies is longer.
+const MOST_HOPS: usize = 64;
+
+/// The address of the connection's peer, wherever the server left it.
+#[inline]
+pub(super) fn peer(extensions: &Extensions) -> Option<IpAddr> {
+    #[cfg(feature = "axum")]
+    if let Some(info) = extensions.get::<axum::extract::ConnectInfo<SocketAddr>>() {
+        return Some(info.0.ip());
+    }
+    #[cfg(feature = "tonic")]
+    if let Some(address) = extensions
+        .get::<tonic::transport::server::TcpConnectInfo>()
+        .and_then(|info| info.remote_addr())
+    {
+        return Some(address.ip());
+    }
+    #[cfg(feature = "axum")]
+    if let Some(mock) = extensions.get::<axum::extract::connect_info::MockConnectInfo<SocketAddr>>()
+    {
+        return Some(mock.0.ip());
+    }
+    extensions.get::<SocketAddr>().map(SocketAddr::ip)
+}
+
+/// The rightmost entry that is not a trusted proxy. Entries to the left of it are the caller's own
+/// words, so an unreadable one stops the search, and the last proxy answers for the request.
+pub(super) fn forwarded(
+    headers: &HeaderMap,
+    http: &Http,
+    proxies: &TrustedProxies,
+    peer: Option<IpAddr>,
+) -> Option<IpAddr> {
+    let name = http.client_ip_header.as_deref().unwrap_or("x-forwarded-for");
+    let is_standard = name.eq_ignore_ascii_case("forwarded");
+    let entries = headers
+        .get_all(name)
+        .into_iter()
+        .rev()
+        .flat_map(|line| line.as_bytes().rsplit(|byte| *byte == b','));
+    let mut nearest = peer;
+    for entry in entries.take(MOST_HOPS).map(<[u8]>::trim_ascii).filter(|entry| !entry.is_empty()) {
+        let text = std::str::from_utf8(entry).ok();
+        match if is_standard { text.and_then(for_parameter) } else { text }.and_then(parse_address)
+        {
+            Some(address) if proxies.lists(address) => nearest = Some(address),
+            Some(address) => return Some(address),
+            None => return Some(nearest.unwrap_or(Ipv4Addr::UNSPECIFIED.into())),
+        }
+    }
+    nearest
+}
+
+/// The `for` of one element of RFC 7239's `Forwarded`.
+fn for_parameter(element: &str) -> Option<&str> {
+    let mut pairs = element.rsplit(';').filter_map(|pair| pair.split_once('='));
+    pairs.find(|(name, _)| name.trim().eq_ignore_ascii_case("for")).map(|(_, value)| value.trim())
+}
+
+/// With or without quotes, brackets, a port or a zone.
+fn parse_address(text: &str) -> Option<IpAddr> {
+    let text = text.trim_matches('"');
+    let host = match text.strip_prefix('[') {
+        Some(bracketed) => bracketed.split_once(']')?.0,
+        None => text
+            .split_once(':')
+            .filter(|(_, port)| !port.contains(':'))
+            .map_or(text, |(host, _)| host),
+    };
+    host.split('%').next()?.parse::<IpAddr>().ok().map(|address| address.to_canonical())
+}

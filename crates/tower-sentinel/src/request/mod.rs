@@ -1,0 +1,12 @@
+//! What the engine reads from an HTTP request. All of it is borrowed, and read only on demand.
+
+mod call;
+mod client;
+mod entrance;
+mod values;
+mod view;
+
+pub use call::call_of;
+pub(crate) use call::{HttpCall, Side};
+pub(crate) use entrance::{current_entrance, within_entrance};
+pub use view::{Deadline, RequestView};

@@ -1,0 +1,50 @@
+//! What refused callers get.
+
+pub(crate) mod grpc;
+pub(crate) mod ratelimit;
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{CONTENT_TYPE, RETRY_AFTER};
+use http::{HeaderValue, Response, StatusCode};
+use tower_sentinel_core::Refusal;
+
+use crate::request::HttpCall;
+
+/// Rounded up, so that a caller who waits this long passes.
+fn whole_seconds(time: Duration) -> u64 {
+    time.as_secs().saturating_add(u64::from(time.subsec_nanos() > 0))
+}
+
+pub(crate) fn refuse(refusal: Refusal, call: &HttpCall<'_>) -> Response<Bytes> {
+    let grpc_type = call.is_grpc().then(|| grpc::content_type(call.request.headers())).flatten();
+    let mut response = grpc_type
+        .map_or_else(|| plain(&refusal), |content_type| grpc::refuse(&refusal, content_type));
+    if let Some(quota) = refusal.quota() {
+        ratelimit::add_headers(std::slice::from_ref(quota), response.headers_mut());
+    }
+    if let (Some(rewrite), None) = (&call.hooks.responder, grpc_type) {
+        rewrite(&refusal, call.request, &mut response);
+    }
+    response.extensions_mut().insert(refusal);
+    response
+}
+
+fn plain(refusal: &Refusal) -> Response<Bytes> {
+    let is_default = refusal.message() == refusal.default_message();
+    let text = if is_default {
+        Bytes::from_static(refusal.default_message().as_bytes())
+    } else {
+        refusal.message().to_owned().into()
+    };
+    let mut response = Response::new(text);
+    *response.status_mut() =
+        StatusCode::from_u16(refusal.status()).unwrap_or(StatusCode::TOO_MANY_REQUESTS);
+    let headers = response.headers_mut();
+    headers.insert(CONTENT_TYPE, const { HeaderValue::from_static("text/plain; charset=utf-8") });
+    if let Some(time) = refusal.retry_after() {
+        headers.insert(RETRY_AFTER, whole_seconds(time).max(1).into());
+    }
+    response
+}

@@ -1,0 +1,33 @@
+//! The `RateLimit` and `RateLimit-Policy` headers, as in draft 10 of the IETF's text.
+
+use http::{HeaderMap, HeaderName};
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use tower_sentinel_core::Quota;
+
+use super::whole_seconds;
+
+static POLICY: HeaderName = HeaderName::from_static("ratelimit-policy");
+static STATE: HeaderName = HeaderName::from_static("ratelimit");
+/// A structured field's string is printable ASCII between quotes.
+const ESCAPED: &AsciiSet = &CONTROLS.add(b'"').add(b'\\').add(b'%');
+
+#[inline(never)]
+pub(crate) fn add_headers(quotas: &[Quota], headers: &mut HeaderMap) {
+    let (mut policies, mut states) = (Vec::new(), Vec::new());
+    for Quota { rule, limit, period, remaining, reset } in quotas {
+        let name = utf8_percent_encode(rule, ESCAPED);
+        if let Some(period) = period {
+            policies.push(format!("\"{name}\";q={limit};w={}", whole_seconds(*period).max(1)));
+            states.push(format!("\"{name}\";r={remaining};t={}", whole_seconds(*reset)));
+        } else {
+            policies.push(format!("\"{name}\";q={limit};qu=\"concurrent-requests\""));
+            states.push(format!("\"{name}\";r={remaining}"));
+        }
+    }
+    for (name, items) in [(&POLICY, policies), (&STATE, states)] {
+        if let Ok(value) = items.join(", ").try_into() {
+            // A response with no room for another header goes out without this one.
+            let _ = headers.try_append(name, value);
+        }
+    }
+}

@@ -1,0 +1,187 @@
+//! Loading rules, with the extractors that they may name.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use tower_sentinel_core::rule::{Environment, RuleSet};
+
+use super::draft::{Draft, Format, Source};
+use super::{Rules, RulesBuilder, RulesError};
+use crate::hooks::Extractor;
+use crate::request::RequestView;
+
+type CostExtractor = Arc<dyn Fn(RequestView<'_>) -> u32 + Send + Sync>;
+
+/// Loads rules that name `custom:NAME`. Extractors are registered first, so an unknown name is an
+/// error at load, and on reload too.
+///
+/// ```
+/// use tower_sentinel::{Loader, SentinelLayer};
+///
+/// #[derive(Clone)]
+/// struct User(String);
+///
+/// let rules = Loader::new()
+///     .key("user", |request| request.extensions().get::<User>().map(|user| user.0.as_str().into()))
+///     .toml("rule = [{ resource = '*', key = 'custom:user', window = { rate = '100/min' } }]")?;
+/// let layer = SentinelLayer::new(rules);
+/// # Ok::<(), tower_sentinel::RulesError>(())
+/// ```
+#[derive(Clone, Default)]
+#[must_use]
+pub struct Loader {
+    keys: BTreeMap<String, Extractor>,
+    costs: BTreeMap<String, CostExtractor>,
+    offline: bool,
+    #[cfg(feature = "sentinel-json")]
+    kind: Option<crate::SentinelKind>,
+}
+
+impl Loader {
+    /// A loader with no extractors.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// A loader for rules that are only examined: it needs no extractor, feature or Redis.
+    #[doc(hidden)]
+    pub fn offline() -> Self {
+        Self { offline: true, ..Self::default() }
+    }
+
+    /// Registers what `key = "custom:NAME"` reads.
+    pub fn key(
+        mut self,
+        name: &str,
+        extract: impl Fn(RequestView<'_>) -> Option<Cow<'_, str>> + Send + Sync + 'static,
+    ) -> Self {
+        self.keys.insert(name.to_owned(), Arc::new(extract));
+        self
+    }
+
+    /// Registers what `cost = "custom:NAME"` reads.
+    pub fn cost(
+        mut self,
+        name: &str,
+        extract: impl Fn(RequestView<'_>) -> u32 + Send + Sync + 'static,
+    ) -> Self {
+        self.costs.insert(name.to_owned(), Arc::new(extract));
+        self
+    }
+
+    /// Says what kind Sentinel's rules are, where their fields leave that open.
+    #[cfg(feature = "sentinel-json")]
+    pub fn sentinel_kind(mut self, kind: crate::SentinelKind) -> Self {
+        self.kind = Some(kind);
+        self
+    }
+
+    /// Like [`Rules::from_toml`].
+    pub fn toml(&self, text: &str) -> Result<Rules, RulesError> {
+        self.load(&[Source::from_text(text, Format::Toml)?])
+    }
+
+    /// Reads Java Sentinel's JSON.
+    #[cfg(feature = "sentinel-json")]
+    pub fn sentinel_json(&self, text: &str) -> Result<Rules, RulesError> {
+        self.load(&[Source::from_text(text, Format::Json)?])
+    }
+
+    /// Like [`Rules::from_file`].
+    pub fn file(&self, path: impl AsRef<Path>) -> Result<Rules, RulesError> {
+        self.files([path])
+    }
+
+    /// Like [`Rules::from_files`].
+    pub fn files(
+        &self,
+        paths: impl IntoIterator<Item = impl AsRef<Path>>,
+    ) -> Result<Rules, RulesError> {
+        let sources: Vec<Source<'_>> =
+            paths.into_iter().map(|path| Source::read(path.as_ref())).collect::<Result<_, _>>()?;
+        if sources.is_empty() {
+            return Err(RulesError::new("no rule file was given"));
+        }
+        self.load(&sources)
+    }
+
+    /// Like [`RulesBuilder::build`].
+    pub fn build(&self, builder: RulesBuilder) -> Result<Rules, RulesError> {
+        self.validate(Draft::from_code(builder.0), None)
+    }
+
+    fn load(&self, sources: &[Source<'_>]) -> Result<Rules, RulesError> {
+        let mut draft = Draft::default();
+        let (toml, json): (Vec<_>, Vec<_>) =
+            sources.iter().partition(|source| source.format == Format::Toml);
+        toml.iter().try_for_each(|source| draft.add_toml(source))?;
+        #[cfg(feature = "sentinel-json")]
+        crate::sentinel_json::import(&json, self.kind, &mut draft)?;
+        #[cfg(not(feature = "sentinel-json"))]
+        if let Some(source) = json.first() {
+            return Err(
+                source.error("is JSON, which needs tower-sentinel's `sentinel-json` feature")
+            );
+        }
+        self.validate(
+            draft,
+            if let ([only], []) = (&toml[..], &json[..]) { Some(only.text().into()) } else { None },
+        )
+    }
+
+    fn validate(&self, mut draft: Draft<'_>, text: Option<Arc<str>>) -> Result<Rules, RulesError> {
+        let environment = Environment {
+            keys: self.keys.keys().cloned().collect(),
+            costs: self.costs.keys().cloned().collect(),
+            overload: cfg!(feature = "overload"),
+            redis: cfg!(feature = "redis"),
+            redis_url: std::env::var("SENTINEL_REDIS_URL")
+                .ok()
+                .filter(|url| !url.trim().is_empty())
+                .map(|url| url.as_str().into()),
+            offline: self.offline,
+        };
+        let set = RuleSet::new(std::mem::take(&mut draft.file), &environment)
+            .map_err(|invalid| draft.locate(&invalid))?;
+        #[cfg(feature = "redis")]
+        if let Some(urls) = set.cluster.redis.as_ref().or(set.redis.as_ref()) {
+            tower_sentinel_redis::check(urls, &set.cluster, self.offline)
+                .map_err(|invalid| draft.locate(&invalid))?;
+        }
+        for note in draft.notes.iter().take(100) {
+            tracing::warn!(target: "tower_sentinel", ?note, "a rule from Sentinel's JSON");
+        }
+        Ok(Rules { set: Arc::new(set), loader: self.clone(), text, notes: draft.notes.into() })
+    }
+
+    /// This one's extractors, replaced by `newer`'s where both have one.
+    pub(crate) fn merged(mut self, newer: &Self) -> Self {
+        self.keys.extend(newer.keys.clone());
+        self.costs.extend(newer.costs.clone());
+        self
+    }
+
+    pub(crate) fn extract_key<'a>(
+        &self,
+        name: &str,
+        request: RequestView<'a>,
+    ) -> Option<Cow<'a, str>> {
+        self.keys.get(name)?(request)
+    }
+
+    pub(crate) fn extract_cost(&self, name: &str, request: RequestView<'_>) -> Option<u32> {
+        self.costs.get(name).map(|extract| extract(request))
+    }
+}
+
+impl fmt::Debug for Loader {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Loader")
+            .field("keys", &self.keys.keys())
+            .field("costs", &self.costs.keys())
+            .finish()
+    }
+}

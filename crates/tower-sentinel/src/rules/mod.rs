@@ -1,0 +1,81 @@
+//! Valid rules, and the ways to get them.
+
+mod builder;
+mod draft;
+mod error;
+mod loader;
+mod toml_text;
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+pub use builder::RulesBuilder;
+#[cfg(feature = "sentinel-json")]
+pub(crate) use draft::{Draft, Source};
+pub use error::RulesError;
+pub use loader::Loader;
+use tower_sentinel_core::rule::RuleSet;
+
+/// Rules that are known to be valid. The default has none, and only measures.
+///
+/// ```
+/// use tower_sentinel::Rules;
+///
+/// let error = Rules::from_toml("[[rule]]\nresource = '/cart'\nbucket = { rate = '5/s', brust = 10 }").unwrap_err();
+/// assert_eq!(error.to_string(), "line 3: rule 1: `bucket.brust`: unknown field; did you mean `burst`?");
+/// ```
+#[derive(Clone, Default)]
+pub struct Rules {
+    pub(crate) set: Arc<RuleSet>,
+    pub(crate) loader: Loader,
+    /// The TOML that they came from, comments and all.
+    text: Option<Arc<str>>,
+    notes: Arc<[String]>,
+}
+
+impl Rules {
+    /// Reads rules in TOML.
+    pub fn from_toml(text: &str) -> Result<Self, RulesError> {
+        Loader::new().toml(text)
+    }
+
+    /// Reads a file: TOML, or with the `sentinel-json` feature, Java Sentinel's JSON.
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Self, RulesError> {
+        Loader::new().file(path)
+    }
+
+    /// Combines several files. Each section other than the rules may be in only one of them.
+    pub fn from_files(
+        paths: impl IntoIterator<Item = impl AsRef<Path>>,
+    ) -> Result<Self, RulesError> {
+        Loader::new().files(paths)
+    }
+
+    /// Starts rules in code.
+    pub fn builder() -> RulesBuilder {
+        RulesBuilder::default()
+    }
+
+    /// The rules as TOML: the text that they were read from, if there was just one. It holds the
+    /// Redis URL as it was written, password included.
+    pub fn to_toml(&self) -> String {
+        self.text.as_deref().map_or_else(|| toml_text::write(&self.set.to_file()), str::to_owned)
+    }
+
+    /// Where rules from Sentinel's JSON will behave differently, or look like mistakes.
+    pub fn notes(&self) -> &[String] {
+        &self.notes
+    }
+
+    #[doc(hidden)]
+    pub fn set(&self) -> &Arc<RuleSet> {
+        &self.set
+    }
+}
+
+impl fmt::Debug for Rules {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.set.rules.iter().map(|rule| &rule.id)).finish()
+    }
+}

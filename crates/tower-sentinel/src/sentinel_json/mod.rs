@@ -1,0 +1,101 @@
+//! Java Sentinel's JSON rule files, translated into our own rule model.
+
+mod breaker;
+mod flow;
+mod gateway;
+mod kind;
+mod param;
+mod record;
+mod resource;
+mod system;
+mod value;
+
+use std::collections::HashSet;
+
+pub use kind::SentinelKind;
+pub use resource::java_request;
+use tower_sentinel_core::rule::{Access, Rule};
+
+use self::record::Record;
+use crate::rules::{Draft, RulesError, Source};
+
+/// Rules from all files are translated together, since one can depend on another.
+pub(crate) fn import<'a>(
+    sources: &[&'a Source<'a>],
+    kind: Option<SentinelKind>,
+    draft: &mut Draft<'a>,
+) -> Result<(), RulesError> {
+    let mut records = Vec::new();
+    for source in sources {
+        let own = record::read(source)?;
+        let kinds = kind::tell(&own, kind)?;
+        records.extend(kinds.into_iter().zip(own));
+    }
+    let of_kind =
+        |wanted| records.iter().filter(move |(kind, _)| *kind == wanted).map(|(_, record)| record);
+    let named_origins = flow::named_origins(of_kind(SentinelKind::Flow))?;
+    let apis = gateway::apis(of_kind(SentinelKind::Api))?;
+    system::merge(of_kind(SentinelKind::System), &mut draft.file.overload)?;
+
+    let (mut seen, mut guarded) = (HashSet::new(), HashSet::new());
+    for (kind, record) in &records {
+        let rule = match kind {
+            SentinelKind::Flow => Some(flow::translate(record, &named_origins)?),
+            SentinelKind::Degrade => Some(breaker::translate(record)?),
+            SentinelKind::Param => Some(param::translate(record)?),
+            SentinelKind::Gateway => Some(gateway::translate(record, &apis)?),
+            SentinelKind::Authority => Some(authority(record)?),
+            SentinelKind::System | SentinelKind::Api => None,
+        };
+        // Exact duplicates collapse, as in Java.
+        if let Some(mut rule) = rule.filter(|rule| seen.insert(format!("{rule:?}"))) {
+            if rule.access.is_some() && !guarded.insert(format!("{:?}", rule.resource)) {
+                rule =
+                    record.disabled(rule, "Java keeps only the first authority rule of a resource");
+            }
+            let place = record.place();
+            draft.add_rules([rule], move |invalid| {
+                place.error(None, &invalid.message).in_field(&invalid.field.join("."))
+            });
+        }
+    }
+    for (kind, record) in &records {
+        if *kind == SentinelKind::Api && !apis.is_used(record)? {
+            record.note("no gateway rule in these files names this API, so it limits nothing");
+        }
+        draft.notes.extend(record.finish());
+    }
+    Ok(())
+}
+
+fn authority(record: &Record<'_>) -> Result<Rule, RulesError> {
+    let rule = Rule::new(resource::of(record)?);
+    let list = record.text("limitApp")?.unwrap_or_default();
+    let origins: Vec<&str> =
+        list.split(',').map(str::trim).filter(|origin| !origin.is_empty()).collect();
+    record.require(!origins.is_empty(), "limitApp", "must name at least one origin")?;
+    if list.contains(char::is_whitespace) {
+        record.note("list entries are trimmed, which Java does not do");
+    }
+    let word = record.text("strategy")?.unwrap_or_default().to_ascii_lowercase();
+    let strategy = match word
+        .trim_start_matches("authority_")
+        .trim_end_matches("list")
+        .trim_end_matches([' ', '_'])
+    {
+        "white" => 0,
+        "black" => 1,
+        _ => record.whole("strategy")?.unwrap_or(0),
+    };
+    Ok(match strategy {
+        0 => {
+            record.note("a request with no origin is refused; Java lets it past a white list");
+            rule.access(Access::new().allow(origins))
+        }
+        1 => rule.access(Access::new().deny(origins)),
+        _ => record.disabled(
+            rule.access(Access::new().deny(origins)),
+            "in Java a `strategy` above 1 never refuses",
+        ),
+    })
+}
