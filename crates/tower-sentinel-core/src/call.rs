@@ -1,7 +1,7 @@
 //! What the engine asks about a call. Everything but the target is read only if a rule needs it.
 
 use std::borrow::Cow;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv6Addr};
 use std::time::Duration;
 
 use crate::refusal::Refusal;
@@ -51,6 +51,27 @@ impl<'a> Target<'a> {
             host: "",
             grpc: false,
         }
+    }
+}
+
+/// A client's address as one number, which stays in registers where an `IpAddr` does not. An
+/// IPv4-mapped address equals its IPv4 one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Address(pub(crate) u128);
+
+impl From<IpAddr> for Address {
+    #[inline(always)]
+    fn from(address: IpAddr) -> Self {
+        Self(match address {
+            IpAddr::V4(four) => 0xFFFF << 32 | u128::from(four.to_bits()),
+            IpAddr::V6(six) => six.to_bits(),
+        })
+    }
+}
+
+impl From<Address> for IpAddr {
+    fn from(address: Address) -> Self {
+        Ipv6Addr::from_bits(address.0).to_canonical()
     }
 }
 
@@ -110,7 +131,7 @@ pub trait Call {
     }
 
     /// The client's address.
-    fn ip(&self, http: &Http) -> Option<IpAddr> {
+    fn ip(&self, http: &Http) -> Option<Address> {
         None
     }
 

@@ -127,7 +127,7 @@ impl Timeline {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn now(&self) -> Timestamp {
         match self {
             Self::System { clock, origin } => Timestamp(clock.delta_as_nanos(*origin, clock.raw())),

@@ -32,7 +32,7 @@ mod sync;
 mod table;
 mod time;
 
-pub use call::{Call, Direction, Entrance, KeyValue, Outcome, Target};
+pub use call::{Address, Call, Direction, Entrance, KeyValue, Outcome, Target};
 pub use clock::{Clock, ManualClock};
 pub use engine::{Decision, Engine, Entry, Fetch, Waiting};
 pub use event::{BreakerState, Event};

@@ -55,7 +55,7 @@ pub(crate) enum Retry {
 }
 
 /// What refusals say about the rule that made them.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Label {
     pub(crate) id: Arc<str>,
     pub(crate) status: Option<u16>,
@@ -64,39 +64,56 @@ pub(crate) struct Label {
 
 /// A refused call: by which rule, why, and for how long.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("refused by `{}` ({})", label.id, reason.as_str())]
-pub struct Refusal {
-    pub(crate) label: Arc<Label>,
-    pub(crate) reason: Reason,
-    pub(crate) retry: Retry,
-    pub(crate) quota: Option<Box<Quota>>,
+#[error("refused by `{}` ({})", self.rule(), self.reason().as_str())]
+pub struct Refusal(Box<Details>);
+
+/// Boxed, so that a decision fits in two registers.
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Details {
+    label: Arc<Label>,
+    reason: Reason,
+    retry: Retry,
+    quota: Option<Box<Quota>>,
 }
 
 impl Refusal {
+    pub(crate) fn new(label: Arc<Label>, reason: Reason, retry: Retry) -> Self {
+        Self(Box::new(Details { label, reason, retry, quota: None }))
+    }
+
+    pub(crate) fn with_quota(mut self, quota: Option<Quota>) -> Self {
+        self.0.quota = quota.map(Box::new);
+        self
+    }
+
+    pub(crate) fn retry(&self) -> Retry {
+        self.0.retry
+    }
+
     /// A refusal by the custom check called `name`.
     pub fn by_check(name: &str, retry_after: Option<Duration>) -> Self {
-        Self {
-            label: Arc::new(Label { id: name.into(), status: None, message: None }),
-            reason: Reason::Check,
-            retry: retry_after.map_or(Retry::Unknown, |time| Retry::After(nanos(time))),
-            quota: None,
-        }
+        let label = Arc::new(Label { id: name.into(), status: None, message: None });
+        Self::new(
+            label,
+            Reason::Check,
+            retry_after.map_or(Retry::Unknown, |time| Retry::After(nanos(time))),
+        )
     }
 
     /// The rule's `name`, or else a description that stays the same across reloads.
     pub fn rule(&self) -> &str {
-        &self.label.id
+        &self.0.label.id
     }
 
     /// Why the rule refused.
     pub fn reason(&self) -> Reason {
-        self.reason
+        self.0.reason
     }
 
     /// When the same call would pass, if nobody else calls first. `None` if that cannot be known,
     /// or [is never](Self::is_final).
     pub fn retry_after(&self) -> Option<Duration> {
-        match self.retry {
+        match self.0.retry {
             Retry::After(time) => Some(Duration::from_nanos(time)),
             Retry::Unknown | Retry::Never => None,
         }
@@ -104,13 +121,13 @@ impl Refusal {
 
     /// Whether the same call can never pass under these rules.
     pub fn is_final(&self) -> bool {
-        self.retry == Retry::Never
+        self.0.retry == Retry::Never
     }
 
     /// The HTTP status: the rule's own, or else 403 for access, 503 for a breaker, overload or
     /// outage, and 429 for the rest.
     pub fn status(&self) -> u16 {
-        self.label.status.unwrap_or(match self.reason {
+        self.0.label.status.unwrap_or(match self.0.reason {
             Reason::Access => 403,
             Reason::Breaker | Reason::Overload | Reason::Outage => 503,
             _ => 429,
@@ -119,12 +136,12 @@ impl Refusal {
 
     /// The text for the caller: the rule's own, or else the default.
     pub fn message(&self) -> &str {
-        self.label.message.as_deref().unwrap_or(self.default_message())
+        self.0.label.message.as_deref().unwrap_or(self.default_message())
     }
 
     #[doc(hidden)]
     pub fn default_message(&self) -> &'static str {
-        match self.reason {
+        match self.0.reason {
             Reason::Access => "Access denied.",
             _ => "System busy, please try again later.",
         }
@@ -132,7 +149,7 @@ impl Refusal {
 
     #[doc(hidden)]
     pub fn quota(&self) -> Option<&Quota> {
-        self.quota.as_deref()
+        self.0.quota.as_deref()
     }
 }
 

@@ -68,7 +68,7 @@ impl<T: Default> Default for Table<T> {
 
 impl<T: Default> Table<T> {
     /// Runs `use_state` under the key's lock. A new key is kept only if that left something to keep.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn with<R>(
         &self,
         key: u64,

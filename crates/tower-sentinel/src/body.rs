@@ -9,8 +9,7 @@ use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
 use tower_sentinel_core::{Entry, Outcome};
 
-use crate::hooks::CustomClassifier;
-use crate::response::grpc;
+use crate::forwarded;
 
 pin_project! {
     /// The inner service's body, or a refusal's.
@@ -23,26 +22,15 @@ pin_project! {
 pin_project! {
     #[project = KindProjection]
     enum Kind<B> {
-        Watched { #[pin] body: B, entry: Entry, classifier: CustomClassifier, if_complete: Outcome },
+        Watched { #[pin] body: B, entry: Entry },
         Refusal { text: Bytes },
     }
 }
 
 impl<B> ResponseBody<B> {
-    /// Servers drop a body of known length without polling it to its end, so only a stream that is
-    /// dropped early counts as cancelled.
-    #[inline]
-    pub(crate) fn watched(
-        body: B,
-        mut entry: Entry,
-        classifier: CustomClassifier,
-        is_streaming: bool,
-    ) -> Self {
-        let if_complete = entry.outcome();
-        if is_streaming && if_complete == Outcome::Success {
-            entry.set_outcome(Outcome::Cancelled);
-        }
-        Self { kind: Kind::Watched { body, entry, classifier, if_complete } }
+    #[inline(always)]
+    pub(crate) fn watched(body: B, entry: Entry) -> Self {
+        Self { kind: Kind::Watched { body, entry } }
     }
 
     pub(crate) fn refusal(text: Bytes) -> Self {
@@ -59,38 +47,33 @@ impl<B: Body<Data = Bytes>> Body for ResponseBody<B> {
         self: Pin<&mut Self>,
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, B::Error>>> {
-        let (mut body, entry, classifier, if_complete) = match self.project().kind.project() {
-            KindProjection::Watched { body, entry, classifier, if_complete } => {
-                (body, entry, classifier, *if_complete)
-            }
+        let (mut body, entry) = match self.project().kind.project() {
+            KindProjection::Watched { body, entry } => (body, entry),
             KindProjection::Refusal { text } => {
                 return Poll::Ready(
                     (!text.is_empty()).then(|| Ok(Frame::data(std::mem::take(text)))),
                 );
             }
         };
-        let if_dropped = entry.outcome();
         // Stays if the poll panics.
-        entry.set_outcome(Outcome::Failure);
+        let if_dropped = entry.set_outcome(Outcome::Failure);
         let polled = body.as_mut().poll_frame(context);
-        let ending = match &polled {
+        let ended_badly = match &polled {
             Poll::Pending => None,
-            Poll::Ready(None) => Some(if_complete),
-            Poll::Ready(Some(Err(_))) => Some(Outcome::Failure),
+            Poll::Ready(None) => Some(false),
+            Poll::Ready(Some(Err(_))) => Some(true),
             Poll::Ready(Some(Ok(frame))) => match frame.trailers_ref() {
-                Some(trailers) => {
-                    let failed = classifier.as_ref().map_or_else(
-                        || grpc::is_server_fault(trailers),
-                        |own| own.trailers_failed(trailers),
-                    );
-                    Some(if failed { Outcome::Failure } else { if_complete })
-                }
-                None => body.is_end_stream().then_some(if_complete),
+                Some(trailers) => Some(forwarded::trailers_failed(entry, trailers)),
+                None => body.is_end_stream().then_some(false),
             },
         };
-        entry.set_outcome(ending.unwrap_or(if_dropped));
-        if ending.is_some() {
-            *entry = Entry::excluded();
+        entry.set_outcome(match ended_badly {
+            None => if_dropped,
+            Some(false) if if_dropped != Outcome::Failure => Outcome::Success,
+            Some(_) => Outcome::Failure,
+        });
+        if ended_badly.is_some() {
+            *entry = Entry::default();
         }
         polled
     }

@@ -12,8 +12,8 @@ use tower_sentinel_core::{Clock, Refusal};
 use crate::handle::Sentinel;
 use crate::hooks::{Check, Classifier, Hooks};
 use crate::layer::SentinelLayer;
-use crate::request::RequestView;
 use crate::rules::{Rules, RulesError};
+use crate::view::RequestView;
 
 /// Makes a [`SentinelLayer`] with extractors, checks, a refusal page or a clock of your own.
 ///
@@ -103,7 +103,7 @@ impl LayerBuilder {
 
     /// Replaces the default idea of a failed response: a 5xx, or a gRPC server fault.
     pub fn classifier(mut self, classifier: impl Classifier) -> Self {
-        self.hooks.classifier = Some(Arc::new(Box::new(classifier)));
+        self.hooks.classifier = Some(Arc::new(classifier));
         self
     }
 

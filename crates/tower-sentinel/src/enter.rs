@@ -9,7 +9,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use tower_sentinel_core::rule::{Http, Key};
-use tower_sentinel_core::{Call, Decision, Entrance, KeyValue, Outcome, Refusal, Target};
+use tower_sentinel_core::{Address, Call, Decision, Entrance, KeyValue, Outcome, Refusal, Target};
 
 use crate::admission::Admission;
 use crate::handle::Sentinel;
@@ -124,8 +124,8 @@ impl Call for NamedCall<'_> {
         Target::named(self.name)
     }
 
-    fn ip(&self, _: &Http) -> Option<IpAddr> {
-        self.details.as_ref()?.ip.map(|address| address.to_canonical())
+    fn ip(&self, _: &Http) -> Option<Address> {
+        self.details.as_ref()?.ip.map(Address::from)
     }
 
     fn origin(&self, _: &Http) -> Option<Cow<'_, str>> {

@@ -1,22 +1,23 @@
 //! The response future.
 
 use std::pin::Pin;
-use std::sync::Arc;
+
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use http::{Request, Response, Uri};
+use http::{Request, Response};
 use http_body::Body;
 use pin_project_lite::pin_project;
-use tower_sentinel_core::{Entrance, Entry, Outcome, Refusal};
+use tower_sentinel_core::{Entry, Outcome, Refusal};
 use tower_service::Service;
 
 use crate::admission::Admission;
 use crate::body::ResponseBody;
-use crate::hooks::CustomClassifier;
+use crate::forwarded;
 use crate::layer::SentinelLayer;
 use crate::request::within_entrance;
-use crate::response::{self, grpc, ratelimit};
+use crate::response;
+use crate::view::RequestView;
 
 pin_project! {
     /// The future of a [`SentinelService`](crate::SentinelService).
@@ -29,7 +30,7 @@ pin_project! {
 pin_project! {
     #[project = StateProjection]
     enum State<F, A> {
-        Forwarded { #[pin] future: F, watch: Watch },
+        Forwarded { #[pin] future: F, entry: Entry },
         Aside { aside: Option<A> },
     }
 }
@@ -46,40 +47,31 @@ pub(crate) enum Stage {
     Readying(Entry),
 }
 
-/// What follows a forwarded request to its response.
-struct Watch {
-    entry: Entry,
-    classifier: CustomClassifier,
-    context: Option<Box<RareContext>>,
-    is_grpc: bool,
-}
-
-struct RareContext {
-    entrance: Option<Arc<Entrance>>,
-    /// A gRPC method that has no name yet.
-    unnamed: Option<Uri>,
-}
-
 impl<S: Service<Request<RequestBody>>, RequestBody> ResponseFuture<S, RequestBody> {
-    #[inline]
+    #[inline(always)]
+    pub(crate) fn forwarded(entry: Entry, future: S::Future) -> Self {
+        Self { state: State::Forwarded { future, entry } }
+    }
+
+    /// Calls an inner service that has been polled until it was ready, or broke.
+    #[inline(never)]
     pub(crate) fn forward(
         layer: &SentinelLayer,
         inner: &mut S,
+        readiness: Result<(), S::Error>,
         request: Request<RequestBody>,
-        entry: Entry,
-        is_grpc: bool,
+        mut entry: Entry,
     ) -> Self {
-        let hooks = &layer.sentinel.0.hooks;
-        let mut watch =
-            Watch { entry, classifier: hooks.classifier.clone(), context: None, is_grpc };
-        if watch.entry.needs_context() || !hooks.checks.is_empty() {
-            watch.prepare(layer, &layer.call(&request));
+        if let Err(error) = readiness {
+            entry.set_outcome(Outcome::Failure);
+            return Self::aside(Aside::Broken(error));
         }
-        let future = match watch.entrance() {
+        layer.with_call(&request, |call| layer.sentinel.0.forwarder.prepare(&mut entry, call));
+        let future = match forwarded::entrance(&entry) {
             None => inner.call(request),
             Some(entrance) => within_entrance(entrance, || inner.call(request)),
         };
-        Self { state: State::Forwarded { future, watch } }
+        Self::forwarded(entry, future)
     }
 
     #[cold]
@@ -88,13 +80,11 @@ impl<S: Service<Request<RequestBody>>, RequestBody> ResponseFuture<S, RequestBod
         refusal: Refusal,
         request: &Request<RequestBody>,
     ) -> Self {
-        Self::aside(Aside::Refused(response::refuse(refusal, &layer.call(request))))
-    }
-
-    #[cold]
-    pub(crate) fn broken(mut entry: Entry, error: S::Error) -> Self {
-        entry.set_outcome(Outcome::Failure);
-        Self::aside(Aside::Broken(error))
+        Self::aside(Aside::Refused(response::refuse(
+            refusal,
+            RequestView::new(request, layer.side.is_server()),
+            &layer.sentinel.0.hooks,
+        )))
     }
 
     #[cold]
@@ -117,8 +107,15 @@ where
     S: Service<Request<RequestBody>, Response = Response<B>>,
     B: Body<Data = Bytes>,
 {
-    /// Ends with the output, or with `None` once the state has moved on.
     #[inline(never)]
+    fn poll_slowly(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<<Self as Future>::Output> {
+        ready!(self.as_mut().poll_aside(context)).map_or_else(|| self.poll(context), Poll::Ready)
+    }
+
+    /// Ends with the output, or with `None` once the state has moved on.
     fn poll_aside(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
@@ -130,7 +127,9 @@ where
         if let Some(Aside::Delayed { layer, inner, request, stage }) = aside.as_deref_mut() {
             if let Stage::Admitting(admission) = stage {
                 let decide_again = |fetched: &_| {
-                    layer.sentinel.0.engine.decide_again(&layer.call(request), fetched)
+                    layer.with_call(request, |call| {
+                        layer.sentinel.0.engine.decide_again(call, fetched)
+                    })
                 };
                 match ready!(admission.poll(context, decide_again)) {
                     Ok(entry) => *stage = Stage::Readying(entry),
@@ -149,11 +148,7 @@ where
             }
             Some(Aside::Broken(error)) => Poll::Ready(Some(Err(error))),
             Some(Aside::Delayed { layer, mut inner, request, stage: Stage::Readying(entry) }) => {
-                let is_grpc = layer.call(&request).is_grpc();
-                self.set(match readiness {
-                    Ok(()) => Self::forward(&layer, &mut inner, request, entry, is_grpc),
-                    Err(error) => Self::broken(entry, error),
-                });
+                self.set(Self::forward(&layer, &mut inner, readiness, request, entry));
                 Poll::Ready(None)
             }
             // It was polled after it had ended.
@@ -171,82 +166,23 @@ where
 
     #[inline]
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        loop {
-            if let StateProjection::Forwarded { future, watch } =
-                self.as_mut().project().state.project()
-            {
-                // Stays if the poll panics, even where the panic is caught before we are dropped.
-                watch.entry.set_outcome(Outcome::Failure);
-                let polled = match watch.entrance() {
-                    None => future.poll(context),
-                    Some(entrance) => within_entrance(entrance, || future.poll(context)),
-                };
-                return match polled {
-                    Poll::Ready(Ok(response)) => Poll::Ready(Ok(watch.answered(response))),
-                    Poll::Ready(Err(error)) => {
-                        watch.entry = Entry::excluded();
-                        Poll::Ready(Err(error))
-                    }
-                    Poll::Pending => {
-                        watch.entry.set_outcome(Outcome::Cancelled);
-                        Poll::Pending
-                    }
-                };
-            }
-            if let Some(output) = ready!(self.as_mut().poll_aside(context)) {
-                return Poll::Ready(output);
-            }
-        }
-    }
-}
-
-impl Watch {
-    #[inline(never)]
-    fn prepare(&mut self, layer: &SentinelLayer, call: &crate::request::HttpCall<'_>) {
-        if layer.side.is_server() && !self.entry.is_excluded() {
-            layer.sentinel.0.hooks.checks.iter().for_each(|check| check.admitted(call.request));
-        }
-        if self.entry.needs_context() {
-            let entrance = self.entry.is_entrance().then(|| Arc::new(call.as_entrance()));
-            self.context = Some(Box::new(RareContext {
-                entrance,
-                unnamed: self.entry.is_unnamed().then(|| call.request.uri().clone()),
-            }));
-        }
-    }
-
-    #[inline]
-    fn entrance(&self) -> Option<&Arc<Entrance>> {
-        self.context.as_ref()?.entrance.as_ref()
-    }
-
-    #[inline]
-    fn answered<B: Body>(&mut self, mut response: Response<B>) -> Response<ResponseBody<B>> {
-        let mut entry = std::mem::replace(&mut self.entry, Entry::excluded());
-        let failed = match &self.classifier {
-            None => {
-                response.status().is_server_error()
-                    || (self.is_grpc && grpc::is_server_fault(response.headers()))
-            }
-            Some(classifier) => classifier.head_failed(response.status(), response.headers()),
+        let StateProjection::Forwarded { future, entry } = self.as_mut().project().state.project()
+        else {
+            return self.poll_slowly(context);
         };
-        let is_streaming =
-            response.body().size_hint().exact().is_none() && !response.body().is_end_stream();
-        // A refusal by one of our own layers or entries says nothing about the service.
-        if !response.extensions().is_empty() && response.extensions().get::<Refusal>().is_some() {
-            entry.disregard();
-        } else {
-            entry.answered(failed, is_streaming);
+        // Stays if the poll panics, even where the panic is caught before we are dropped.
+        entry.set_outcome(Outcome::Failure);
+        let mut polled = match forwarded::entrance(entry) {
+            None => future.poll(context),
+            Some(entrance) => within_entrance(entrance, || future.poll(context)),
+        };
+        match &mut polled {
+            Poll::Ready(Ok(response)) => forwarded::answered(entry, response),
+            Poll::Ready(Err(_)) => *entry = Entry::default(),
+            Poll::Pending => _ = entry.set_outcome(Outcome::Cancelled),
         }
-        if let Some(uri) = self.context.as_ref().and_then(|context| context.unnamed.as_ref())
-            && grpc::shows_method_exists(response.status(), response.headers())
-        {
-            entry.learn_name(uri.path());
-        }
-        if !entry.quotas().is_empty() {
-            ratelimit::add_headers(entry.quotas(), response.headers_mut());
-        }
-        let classifier = self.classifier.take();
-        response.map(|body| ResponseBody::watched(body, entry, classifier, is_streaming))
+        polled.map_ok(|response| {
+            response.map(|body| ResponseBody::watched(body, std::mem::take(entry)))
+        })
     }
 }

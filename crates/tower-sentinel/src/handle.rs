@@ -4,10 +4,10 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 
-use arc_swap::ArcSwap;
 use tower_sentinel_core::stats::{Second, Stats};
 use tower_sentinel_core::{Clock, Engine, Event};
 
+use crate::forwarded::Forwarder;
 use crate::hooks::Hooks;
 use crate::rules::{Loader, Rules, RulesError};
 
@@ -38,9 +38,10 @@ pub struct Sentinel(pub(crate) Arc<Shared>);
 pub(crate) struct Shared {
     pub(crate) engine: Engine,
     pub(crate) hooks: Hooks,
+    pub(crate) forwarder: Forwarder,
     #[cfg(feature = "overload")]
     pub(crate) probes: crate::probes::Probes,
-    pub(crate) loader: ArcSwap<Loader>,
+
     /// Also held while rules are replaced, so that it always agrees with the engine.
     in_force: Mutex<Rules>,
     pub(crate) watched: OnceLock<Vec<PathBuf>>,
@@ -48,13 +49,15 @@ pub(crate) struct Shared {
 
 impl Sentinel {
     pub(crate) fn new(rules: Rules, hooks: Hooks, clock: Option<Arc<dyn Clock>>) -> Self {
+        hooks.loader.store(Arc::new(rules.loader.clone()));
         let engine = Engine::new(Arc::clone(&rules.set), clock, CONNECTOR);
         Self(Arc::new(Shared {
             #[cfg(feature = "overload")]
             probes: crate::probes::Probes::new(engine.pressure(), &rules.set.overload),
             engine,
+            forwarder: Forwarder::new(&hooks),
             hooks,
-            loader: ArcSwap::from_pointee(rules.loader.clone()),
+
             in_force: Mutex::new(rules),
             watched: OnceLock::new(),
         }))
@@ -64,7 +67,7 @@ impl Sentinel {
     /// calls in flight release what they took.
     pub fn replace(&self, rules: Rules) {
         let mut in_force = self.0.in_force.lock().unwrap_or_else(PoisonError::into_inner);
-        self.0.loader.store(Arc::new(self.loader().merged(&rules.loader)));
+        self.0.hooks.loader.store(Arc::new(self.loader().merged(&rules.loader)));
         self.0.engine.replace(Arc::clone(&rules.set));
         #[cfg(feature = "overload")]
         self.0.probes.configure(&rules.set.overload);
@@ -80,7 +83,7 @@ impl Sentinel {
 
     /// A loader that knows the extractors that this layer has been given.
     pub fn loader(&self) -> Loader {
-        Loader::clone(&self.0.loader.load())
+        Loader::clone(&self.0.hooks.loader.load())
     }
 
     /// Everything that has been measured.

@@ -4,13 +4,15 @@ use std::borrow::Cow;
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use arc_swap::ArcSwap;
 use bytes::Bytes;
 use http::{HeaderMap, Response, StatusCode};
 use tower_sentinel_core::Refusal;
 use tower_sentinel_core::rule::{Method, PathPattern};
 
-use crate::request::RequestView;
 use crate::response::grpc;
+use crate::rules::Loader;
+use crate::view::{Extractor, RequestView};
 
 /// A condition of your own, decided together with the rules: a request that it refuses spends
 /// nothing from them. A closure that takes a [`RequestView`] is one.
@@ -57,9 +59,6 @@ impl<F: Fn(StatusCode, &HeaderMap) -> bool + Send + Sync + 'static> Classifier f
     }
 }
 
-/// One word, since every response carries it.
-pub(crate) type CustomClassifier = Option<Arc<Box<dyn Classifier>>>;
-pub(crate) type Extractor = Arc<dyn Fn(RequestView<'_>) -> Option<Cow<'_, str>> + Send + Sync>;
 type PeerExtractor = Box<dyn Fn(RequestView<'_>) -> Option<IpAddr> + Send + Sync>;
 type Responder = Box<dyn Fn(&Refusal, RequestView<'_>, &mut Response<Bytes>) + Send + Sync>;
 
@@ -69,8 +68,10 @@ pub(crate) struct Hooks {
     pub(crate) origin: Extractors,
     pub(crate) peer: Option<PeerExtractor>,
     pub(crate) checks: Vec<Box<dyn Check>>,
-    pub(crate) classifier: CustomClassifier,
+    pub(crate) classifier: Option<Arc<dyn Classifier>>,
     pub(crate) responder: Option<Responder>,
+    /// Has the extractors that rules name.
+    pub(crate) loader: ArcSwap<Loader>,
 }
 
 /// Those for a pattern come before those for all routes, and the first answer counts.
@@ -83,13 +84,12 @@ impl Extractors {
         self.0.sort_by_key(|(pattern, _)| pattern.is_none());
     }
 
-    #[inline]
-    pub(crate) fn extract<'a>(&self, request: &RequestView<'a>) -> Option<Cow<'a, str>> {
-        if self.0.is_empty() { None } else { self.first_answer(*request) }
+    #[inline(always)]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
-    #[inline(never)]
-    fn first_answer<'a>(&self, request: RequestView<'a>) -> Option<Cow<'a, str>> {
+    pub(crate) fn extract<'a>(&self, request: RequestView<'a>) -> Option<Cow<'a, str>> {
         let fits = |pattern: &PathPattern| {
             pattern.matches(Method::new(request.method().as_str()), request.path())
         };

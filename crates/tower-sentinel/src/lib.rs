@@ -43,6 +43,7 @@ mod admission;
 mod body;
 mod builder;
 mod enter;
+mod forwarded;
 mod future;
 mod handle;
 mod hooks;
@@ -58,6 +59,7 @@ mod rules;
 mod sentinel_json;
 mod service;
 mod source;
+mod view;
 
 pub use body::ResponseBody;
 pub use builder::LayerBuilder;
@@ -66,13 +68,13 @@ pub use future::ResponseFuture;
 pub use handle::Sentinel;
 pub use hooks::{Check, Classifier};
 pub use layer::SentinelLayer;
-pub use request::{Deadline, RequestView};
 pub use rules::{Loader, Rules, RulesBuilder, RulesError};
 #[cfg(feature = "sentinel-json")]
 pub use sentinel_json::SentinelKind;
 pub use service::SentinelService;
 pub use source::RuleSource;
 pub use tower_sentinel_core::{BreakerState, Clock, Event, ManualClock, Reason, Refusal};
+pub use view::{Deadline, RequestView};
 
 /// The typed form of the rule file, for [`Rules::builder`].
 pub mod rule {

@@ -40,30 +40,36 @@ where
         let shared = &*self.layer.sentinel.0;
         #[cfg(feature = "overload")]
         shared.probes.note_request();
-        let call = self.layer.call(&request);
-        let (decision, is_grpc) = (shared.engine.decide(&call), call.is_grpc());
-        drop(call);
-        let stage = match decision {
-            Decision::Pass(entry) => {
-                match self.inner.poll_ready(&mut Context::from_waker(Waker::noop())) {
-                    Poll::Ready(Ok(())) => {
-                        return ResponseFuture::forward(
-                            &self.layer,
-                            &mut self.inner,
-                            request,
-                            entry,
-                            is_grpc,
-                        );
-                    }
-                    Poll::Ready(Err(error)) => return ResponseFuture::broken(entry, error),
-                    Poll::Pending => Stage::Readying(entry),
+        let decision = self.layer.with_call(
+            &request,
+            #[inline(always)]
+            |call| shared.engine.decide(call),
+        );
+        match decision {
+            Decision::Pass(entry) => match self
+                .inner
+                .poll_ready(&mut Context::from_waker(Waker::noop()))
+            {
+                Poll::Ready(Ok(())) if !shared.forwarder.is_needed(&entry) => {
+                    ResponseFuture::forwarded(entry, self.inner.call(request))
                 }
-            }
-            Decision::Refuse(refusal) => {
-                return ResponseFuture::refused(&self.layer, refusal, &request);
-            }
-            delayed => Stage::Admitting(Admission::new(delayed)),
-        };
+                Poll::Ready(readiness) => {
+                    ResponseFuture::forward(&self.layer, &mut self.inner, readiness, request, entry)
+                }
+                Poll::Pending => self.delay(request, Stage::Readying(entry)),
+            },
+            Decision::Refuse(refusal) => ResponseFuture::refused(&self.layer, refusal, &request),
+            delayed => self.delay(request, Stage::Admitting(Admission::new(delayed))),
+        }
+    }
+}
+
+impl<S: Clone> SentinelService<S> {
+    #[cold]
+    fn delay<B>(&mut self, request: Request<B>, stage: Stage) -> ResponseFuture<S, B>
+    where
+        S: Service<Request<B>>,
+    {
         // The one that was polled may hold a place in the inner service's own queue.
         let fresh = self.inner.clone();
         ResponseFuture::delayed(

@@ -75,7 +75,7 @@ pub(super) type Blueprint = Box<dyn Fn(&mut AnyStore) -> Box<dyn Limiter> + Send
 pub(super) struct ActiveRule {
     /// Its place in the statistics.
     pub(super) place: usize,
-    pub(super) label: Arc<Label>,
+    pub(super) label: Label,
     /// `None` for a gate of `[overload]`.
     pub(super) spec: Option<Arc<ValidRule>>,
     pub(super) stage: Stage,

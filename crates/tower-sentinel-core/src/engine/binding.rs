@@ -1,6 +1,6 @@
 //! The rules of one resource, worked out once for each thread and not for each request.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::active::{ActiveRule, Common, Stage, raise};
 use super::compile::Compiled;
@@ -9,11 +9,12 @@ use crate::call::{Direction, Target};
 use crate::clock::Timeline;
 use crate::matching::Mark;
 use crate::overload::Priority;
-use crate::refusal::Quota;
+use crate::refusal::Label;
+
 use crate::rule::{Http, Key, Method, PathPattern, ValidRule};
 use crate::stats::{Resource, SHARED_NAME, Shard};
 use crate::strategy::Limiter;
-use crate::sync::Mutex;
+
 use crate::time::Timestamp;
 
 /// What a rule does with a call.
@@ -34,6 +35,8 @@ pub(super) struct Slot {
     /// The call is the rule's subject and also what it counts.
     pub(super) also_counted: bool,
     pub(super) rule: Arc<ActiveRule>,
+    /// This thread's own copy, so that refusals do not share its count.
+    pub(super) label: OnceLock<Arc<Label>>,
 }
 
 #[derive(Clone, Copy)]
@@ -62,19 +65,13 @@ pub(super) struct Hold {
     pub(super) ticket: Timestamp,
 }
 
-/// What only some entries carry. Reused, so that passing allocates nothing.
-#[derive(Default)]
-pub(super) struct Extras {
-    pub(super) holds: Vec<Hold>,
-    pub(super) quotas: Vec<Quota>,
-}
-
 /// Entries own the binding of the thread that admitted them, so its count is never contended.
 #[repr(C)]
 pub(super) struct Binding {
     pub(super) plan: Plan,
     pub(super) thread: u32,
     pub(super) priority: Priority,
+    pub(super) is_grpc: bool,
     pub(super) is_entrance: bool,
     /// A gRPC method that the server has not yet answered.
     pub(super) is_unnamed: bool,
@@ -86,8 +83,6 @@ pub(super) struct Binding {
     pub(super) resource: Arc<Resource>,
     pub(super) template: Option<PathPattern>,
     pub(super) host: Box<str>,
-    #[allow(clippy::vec_box, reason = "entries hold the boxes, to stay small")]
-    pub(super) spare: Mutex<Vec<Box<Extras>>>,
 }
 
 /// The name of the resource with this method, host and template.
@@ -168,6 +163,7 @@ impl Binding {
             plan,
             thread,
             priority,
+            is_grpc: target.grpc,
             is_entrance: is_inbound && marks().any(|mark| matches!(mark, Mark::Entrance)),
             is_unnamed: target.grpc
                 && target.name.is_none()
@@ -180,12 +176,11 @@ impl Binding {
             resource,
             template,
             host: target.host.into(),
-            spare: Mutex::default(),
         }
     }
 
     /// Reads the clock, and makes sure that what is counted next lands in the right bucket.
-    #[inline]
+    #[inline(always)]
     pub(super) fn now(&self) -> Timestamp {
         let now = self.timeline.now();
         if !self.shard.is_current(now) {
@@ -242,6 +237,7 @@ impl Slot {
             role,
             also_counted: false,
             rule: Arc::clone(rule),
+            label: OnceLock::new(),
         }
     }
 

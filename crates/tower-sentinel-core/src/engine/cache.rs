@@ -20,6 +20,7 @@ const LONGEST_CACHED: usize = 4096;
 pub(super) struct Cache {
     pub(super) generation: u64,
     pub(super) thread: u32,
+    ignores_paths: bool,
     compiled: Arc<Compiled>,
     hasher: foldhash::fast::RandomState,
     direct: HashTable<Direct>,
@@ -58,6 +59,7 @@ impl Cache {
         Self {
             generation,
             thread,
+            ignores_paths: compiled.index.ignores_paths(),
             compiled,
             hasher: Default::default(),
             direct: HashTable::new(),
@@ -65,7 +67,7 @@ impl Cache {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn binding(
         &mut self,
         target: &Target<'_>,
@@ -76,6 +78,7 @@ impl Cache {
             (Direction::Internal, Some(name), _) => name,
             (_, Some(_), _) => return self.by_matching(target, call.path(), None, common),
             (_, None, Some(template)) if !target.grpc => template,
+            (Direction::Inbound, None, None) if self.ignores_paths && !target.grpc => "*",
             (_, None, _) => call.path(),
         };
         let (tag, mut hasher) = (tag(target), self.hasher.build_hasher());
@@ -153,17 +156,17 @@ impl Cache {
         let Matched { is_constant, binding, .. } = known.get();
 
         if let Some((hash, text)) = shortcut {
-            let decides = binding.template.as_ref().map_or(
-                target.direction == Direction::Internal,
-                |template| {
-                    if given.template.is_some() && !given.grpc {
-                        // An encoded path may have missed an exclusion that the template's others fit.
-                        *is_constant && !path.contains('%') && template.matches(target.method, path)
-                    } else {
-                        *template.path == *path && template.params().next().is_none()
-                    }
-                },
-            );
+            let is_inbound = target.direction == Direction::Inbound;
+            let is_pathless = target.direction == Direction::Internal
+                || (is_inbound && self.ignores_paths && !given.grpc);
+            let decides = binding.template.as_ref().map_or(is_pathless, |template| {
+                if given.template.is_some() && !given.grpc {
+                    // An encoded path may have missed an exclusion that the template's others fit.
+                    *is_constant && !path.contains('%') && template.matches(target.method, path)
+                } else {
+                    *template.path == *path && template.params().next().is_none()
+                }
+            });
             if decides {
                 let direct = Direct {
                     hash,

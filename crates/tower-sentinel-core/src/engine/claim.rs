@@ -48,7 +48,7 @@ impl Binding {
     }
 
     /// The fingerprint of the call's key, or `None` if that exempts it from the rule.
-    #[inline]
+    #[inline(always)]
     pub(super) fn key(&self, slot: &Slot, call: &impl Call) -> Option<u64> {
         let read = match slot.key {
             KeySource::Known(key) => return Some(key),
@@ -157,7 +157,7 @@ impl Binding {
         if address == Some(None) {
             self.report_missing_address(slot);
         }
-        lists.admit(call.origin(self.http()).as_deref(), address.flatten())
+        lists.admit(call.origin(self.http()).as_deref(), address.flatten().map(Into::into))
     }
 }
 

@@ -201,11 +201,11 @@ impl Builder<'_> {
         };
         ActiveRule {
             place,
-            label: Arc::new(Label {
+            label: Label {
                 id: Arc::clone(&spec.id),
                 status: spec.status,
                 message: spec.message.clone(),
-            }),
+            },
             spec: Some(Arc::clone(spec)),
             stage,
             shadow: spec.is_shadow(),

@@ -9,10 +9,12 @@ use super::binding::{Binding, Plan, Slot};
 use super::cache::Cache;
 use super::claim::{Claim, Claims};
 use super::entry::Entry;
+use super::record::{Record, this_thread};
 use super::settle::Stop;
 use super::waiting::{Fetch, Waiting};
 use crate::call::Call;
 use crate::refusal::{Reason, Refusal, Retry};
+use crate::stats::Counter;
 use crate::strategy::{Ask, Circumstances, Denial};
 use crate::time::Timestamp;
 
@@ -34,11 +36,11 @@ pub enum Decision {
 
 impl Engine {
     /// Decides by every rule that applies. If any refuses, the call spends nothing from the others.
-    #[inline]
+    #[inline(always)]
     pub fn decide(&self, call: &impl Call) -> Decision {
         let binding = self.binding(call);
         if let Plan::Excluded = binding.plan {
-            return Decision::Pass(Entry::excluded());
+            return Decision::Pass(Entry::default());
         }
         let now = binding.now();
         match (&binding.plan, call.veto(), &*binding.slots) {
@@ -62,36 +64,40 @@ impl Engine {
             }
             (_, veto, _) => return decide_in_full(binding, call, now, veto, None),
         }
-        binding.shard.count_pass();
-        Decision::Pass(Entry::new(binding, now, None))
+        Decision::Pass(Entry::new(Record::spare(), binding, now, this_thread()))
     }
 
     /// Decides once a [`Fetch`] is ready. It may take this call's tokens, or ask for more.
     pub fn decide_again(&self, call: &impl Call, fetched: &Fetch) -> Decision {
         let binding = self.binding(call);
         if let Plan::Excluded = binding.plan {
-            return Decision::Pass(Entry::excluded());
+            return Decision::Pass(Entry::default());
         }
         let now = binding.now();
         decide_in_full(binding, call, now, None, Some(fetched))
     }
 
     /// No code of the user's runs while the cache is borrowed, so it may call the engine itself.
-    #[inline]
+    #[inline(always)]
     fn binding(&self, call: &impl Call) -> Arc<Binding> {
         let (target, generation) = (call.target(), self.generation.load(Acquire));
-        let first = || {
+        let mut cache =
+            self.caches.get().unwrap_or_else(|| self.first_cache(generation)).borrow_mut();
+        if cache.generation != generation {
+            self.renew(&mut cache, generation);
+        }
+        cache.binding(&target, call, &self.common)
+    }
+
+    #[cold]
+    fn first_cache(&self, generation: u64) -> &RefCell<Cache> {
+        self.caches.get_or(|| {
             RefCell::new(Cache::new(
                 self.threads.fetch_add(1, Relaxed),
                 generation,
                 self.current.load_full(),
             ))
-        };
-        let mut cache = self.caches.get_or(first).borrow_mut();
-        if cache.generation != generation {
-            self.renew(&mut cache, generation);
-        }
-        cache.binding(&target, call, &self.common)
+        })
     }
 
     #[cold]
@@ -125,8 +131,9 @@ fn decide_in_full(
         Some(veto) => {
             binding.ask_shadows(&claims, now, &on_shadow);
             match binding.check(&mut claims, now) {
-                Err(stop @ Stop::Refused(_, _, retry)) if retry > veto.retry => Err(stop),
+                Err(stop @ Stop::Refused(_, _, retry)) if retry > veto.retry() => Err(stop),
                 _ => {
+                    binding.shard.as_owner().count(Counter::Refused);
                     binding.announce(&veto, false, now);
                     return Decision::Refuse(veto);
                 }
@@ -135,15 +142,14 @@ fn decide_in_full(
     };
     match settled {
         Ok(None) => {
-            let extras = binding.keep(&claims, now, |claim| claim.is_taken);
-            binding.shard.count_pass();
-            Decision::Pass(Entry::new(binding, now, extras))
+            let mut record = Record::spare();
+            binding.keep(&claims, now, |claim| claim.is_taken, &mut record);
+            Decision::Pass(Entry::new(record, binding, now, this_thread()))
         }
         Ok(Some(wait)) => Decision::Wait(Box::new(Waiting::new(binding, &claims, now, wait))),
-        Err(Stop::Refused(place, reason, retry)) => {
-            let quota = binding.quota(&claims[place], now).map(Box::new);
-            Decision::Refuse(Refusal { quota, ..refuse(&claims[place], reason, retry) })
-        }
+        Err(Stop::Refused(place, reason, retry)) => Decision::Refuse(
+            refuse(&claims[place], reason, retry).with_quota(binding.quota(&claims[place], now)),
+        ),
         Err(Stop::Dry) => {
             let starved =
                 claims.iter().find(|claim| claim.is_dry && !binding.slot(&claim.hold).rule.shadow);
@@ -174,6 +180,9 @@ impl Binding {
                 .state
                 .top_keys
                 .count(key, |text| self.key_reader(spec, call).describe(text, mask));
+        }
+        if !slot.rule.shadow {
+            self.shard.as_owner().count(Counter::Refused);
         }
         self.refuse(slot, reason, retry, now)
     }

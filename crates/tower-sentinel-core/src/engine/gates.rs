@@ -66,7 +66,7 @@ pub(super) fn build(
     let build = |(offset, (id, stage, blueprint)): (usize, (&str, Stage, Blueprint))| {
         Arc::new(ActiveRule {
             place: first_place + offset,
-            label: Arc::new(Label { id: id.into(), status: None, message: None }),
+            label: Label { id: id.into(), status: None, message: None },
             spec: None,
             stage,
             shadow: false,

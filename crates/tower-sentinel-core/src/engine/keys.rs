@@ -3,9 +3,9 @@
 use std::borrow::Cow;
 use std::fmt::Write;
 use std::hash::{BuildHasher, Hasher, RandomState};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::{Ipv4Addr, Ipv6Addr};
 
-use crate::call::{Call, KeyValue};
+use crate::call::{Address, Call, KeyValue};
 use crate::rule::{
     Http, Key, MissingKey, Network, PathPattern, Segment, ValidRule, decode, segments,
 };
@@ -23,11 +23,8 @@ enum Part<'a> {
 }
 
 #[inline]
-fn group(address: IpAddr) -> u64 {
-    match address.to_canonical() {
-        IpAddr::V4(four) => IPV4_TAG | u64::from(four.to_bits()),
-        IpAddr::V6(six) => (six.to_bits() >> 64) as u64,
-    }
+fn group(Address(bits): Address) -> u64 {
+    if bits >> 32 == 0xFFFF { IPV4_TAG | bits as u64 } else { (bits >> 64) as u64 }
 }
 
 /// Secret-keyed, so that callers cannot pick keys that collide.
@@ -52,7 +49,7 @@ impl Fingerprints {
     }
 
     #[inline]
-    pub(super) fn of_address(&self, address: IpAddr) -> u64 {
+    pub(super) fn of_address(&self, address: Address) -> u64 {
         self.scramble(group(address))
     }
 
@@ -75,7 +72,7 @@ impl Fingerprints {
         keys.iter().zip(text.splitn(keys.len(), '|')).fold(0, |so_far, (key, text)| {
             match (key, text.parse::<Network>()) {
                 (Key::Ip, Ok(network)) => {
-                    self.extend(so_far, &Part::Address(group(network.0.addr())))
+                    self.extend(so_far, &Part::Address(group(network.0.addr().into())))
                 }
                 _ => self.extend(so_far, &Part::Value(present(text))),
             }

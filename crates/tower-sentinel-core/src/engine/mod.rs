@@ -9,6 +9,7 @@ mod decide;
 mod entry;
 mod gates;
 mod keys;
+mod record;
 mod report;
 mod settle;
 mod waiting;

@@ -11,7 +11,7 @@ use super::binding::{Binding, Role, Slot};
 use super::claim::Claim;
 use crate::event::Event;
 use crate::refusal::{Quota, Reason, Refusal, Retry};
-use crate::stats::Counter;
+
 use crate::strategy::{Balance, Denial};
 use crate::time::{Nanos, SECOND, Timestamp};
 
@@ -213,7 +213,11 @@ impl Binding {
     ) -> Refusal {
         let (rule, is_gate) = (&*slot.rule, slot.rule.spec.is_none());
         let reason = if is_gate { Reason::Overload } else { reason };
-        let refusal = Refusal { label: Arc::clone(&rule.label), reason, retry, quota: None };
+        let refusal = Refusal::new(
+            Arc::clone(slot.label.get_or_init(|| Arc::new(rule.label.clone()))),
+            reason,
+            retry,
+        );
         if rule.shadow { &rule.state.shadow_refused } else { &rule.state.refused }
             .fetch_add(1, Relaxed);
         if is_gate && rule.state.shedding_until.swap((now + SECOND).0, Relaxed) == 0 {
@@ -224,9 +228,6 @@ impl Binding {
     }
 
     pub(super) fn announce(&self, refusal: &Refusal, shadow: bool, now: Timestamp) {
-        if !shadow {
-            self.shard.count(Counter::Refused);
-        }
         self.common
             .events
             .emit(&Event::Refused { resource: &self.resource.name, refusal, shadow }, now);

@@ -7,9 +7,10 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use super::active::RuleState;
-use super::binding::{Binding, Extras};
+use super::binding::Binding;
 use super::claim::{Claim, Claims};
 use super::entry::Entry;
+use super::record::{NO_OWNER, Record};
 use super::settle::Stop;
 use crate::call::Call;
 use crate::cluster::{Answer, Ticket};
@@ -21,11 +22,10 @@ use crate::time::{Nanos, Timestamp};
 pub struct Waiting {
     binding: Arc<Binding>,
     until: Timestamp,
-    /// The permits still to take.
-    extras: Option<Box<Extras>>,
+    /// Holds the permits still to take. `None` once the call has resumed.
+    record: Option<Box<Record>>,
     /// The queues that count it as waiting.
     queues: smallvec::SmallVec<[u32; 2]>,
-    is_resumed: bool,
 }
 
 impl Waiting {
@@ -35,18 +35,14 @@ impl Waiting {
         now: Timestamp,
         wait: Nanos,
     ) -> Self {
-        binding.shard.count(Counter::Queued);
+        binding.shard.as_owner().count(Counter::Queued);
         let queued = claims.iter().filter(|claim| claim.is_queued).inspect(|claim| {
             binding.slot(&claim.hold).rule.state.waiting.fetch_add(1, Relaxed);
         });
         let queues = queued.map(|claim| claim.hold.slot).collect();
-        Self {
-            extras: binding.keep(claims, now, |_| true),
-            binding,
-            until: now + wait,
-            queues,
-            is_resumed: false,
-        }
+        let mut record = Record::spare();
+        binding.keep(claims, now, |_| true, &mut record);
+        Self { record: Some(record), binding, until: now + wait, queues }
     }
 
     /// How much of the wait is left.
@@ -64,10 +60,9 @@ impl Waiting {
 
     /// Ends the wait. The call now takes its permits and passes its breakers, which may refuse it.
     pub fn resume(mut self) -> Result<Entry, Refusal> {
-        self.is_resumed = true;
+        let mut record = self.record.take().unwrap_or_else(Record::spare);
         let (binding, now) = (&self.binding, self.binding.now());
-        let Extras { holds, quotas } = self.extras.take().map(|extras| *extras).unwrap_or_default();
-        let mut claims: Claims = holds.into_iter().map(|hold| binding.claim(hold)).collect();
+        let mut claims: Claims = record.holds.drain(..).map(|hold| binding.claim(hold)).collect();
         let refuse = |claim: &Claim, reason: Reason, retry: Retry| {
             binding.refuse(binding.slot(&claim.hold), reason, retry, now)
         };
@@ -77,14 +72,11 @@ impl Waiting {
                 drop(refuse(claim, reason, retry))
             })
         {
+            binding.resource.as_guest().count(Counter::Refused);
             return Err(refuse(&claims[place], reason, retry));
         }
-        let mut extras = binding.keep(&claims, now, |claim| claim.is_taken);
-        if !quotas.is_empty() {
-            extras.get_or_insert_default().quotas.extend(quotas);
-        }
-        binding.shard.count(Counter::Resumed);
-        Ok(Entry::new(Arc::clone(binding), now, extras))
+        binding.keep(&claims, now, |claim| claim.is_taken, &mut record);
+        Ok(Entry::new(record, Arc::clone(binding), now, NO_OWNER))
     }
 }
 
@@ -93,9 +85,9 @@ impl Drop for Waiting {
         for &slot in &self.queues {
             self.binding.slots[slot as usize].rule.state.waiting.fetch_sub(1, Relaxed);
         }
-        if !self.is_resumed {
+        if self.record.is_some() {
             self.binding.now();
-            self.binding.shard.count(Counter::Abandoned);
+            self.binding.resource.as_guest().count(Counter::Abandoned);
         }
     }
 }

@@ -3,15 +3,11 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use smallvec::SmallVec;
 
-use super::trie::Trie;
+use super::trie::{Matches, Trie};
 use crate::call::{Direction, Target};
 use crate::overload::Priority;
 use crate::rule::{PathPattern, Pattern, RuleSet, ValidRule};
-
-/// The numbers of the patterns that a call fits, in the order that they were found.
-pub(crate) type Matches = SmallVec<[u32; 8]>;
 
 /// What it means that a call fits a pattern.
 pub(crate) enum Mark {
@@ -98,7 +94,7 @@ impl Index {
     pub(crate) fn find(&self, target: &Target<'_>, path: &str, found: &mut Matches) {
         let (name, inbound_path) = match target.direction {
             Direction::Inbound => {
-                found.extend_from_slice(&self.any);
+                self.any.iter().for_each(|id| found.push(*id));
                 self.paths.find(target.method, path, found);
                 self.excluded.find(target.method, path, found);
                 (target.name, path)
@@ -119,6 +115,11 @@ impl Index {
                 found.push(*id);
             }
         }
+    }
+
+    /// Whether no pattern looks at an inbound request's path.
+    pub(crate) fn ignores_paths(&self) -> bool {
+        self.regexes.is_empty() && self.paths.is_empty() && self.excluded.is_empty()
     }
 
     /// Whether all inbound paths that fit `template` fit the same patterns.

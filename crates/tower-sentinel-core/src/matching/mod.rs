@@ -3,4 +3,5 @@
 mod index;
 mod trie;
 
-pub(crate) use index::{Index, Mark, Matches};
+pub(crate) use index::{Index, Mark};
+pub(crate) use trie::Matches;

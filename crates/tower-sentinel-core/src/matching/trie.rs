@@ -4,8 +4,13 @@
 use std::borrow::Cow;
 
 use foldhash::HashMap;
+use percent_encoding::percent_decode;
+use smallvec::SmallVec;
 
 use crate::rule::{Method, PathPattern, Segment, decode};
+
+/// The numbers of the patterns that a call fits, in the order that they were found.
+pub(crate) type Matches = SmallVec<[u32; 8]>;
 
 #[derive(Default)]
 pub(super) struct Trie {
@@ -16,11 +21,89 @@ pub(super) struct Trie {
 
 #[derive(Default)]
 struct Node {
-    literals: HashMap<Box<[u8]>, Node>,
+    literals: Vec<(Box<[u8]>, Node)>,
+    /// Their places. Only nodes with many are searched through it.
+    places: HashMap<Box<[u8]>, usize>,
     param: Option<Box<Node>>,
     /// Patterns that end here, and those that take whatever follows.
     ends: Vec<(Option<Method>, u32)>,
     rests: Vec<(Option<Method>, u32)>,
+}
+
+/// Up to this many literals, comparing each is quicker than finding the segment's end and hashing.
+const FEW: usize = 6;
+
+/// A segment, and what follows its slash if it has one.
+#[inline]
+fn split(path: &[u8]) -> (&[u8], Option<&[u8]>) {
+    path.iter()
+        .position(|byte| *byte == b'/')
+        .map_or((path, None), |at| (&path[..at], Some(&path[at + 1..])))
+}
+
+impl Node {
+    fn literal(&self, segment: &[u8]) -> Option<&Self> {
+        self.places.get(segment).map(|&place| &self.literals[place].1)
+    }
+
+    fn literal_or_new(&mut self, segment: &[u8]) -> &mut Self {
+        let place = *self.places.entry(segment.into()).or_insert(self.literals.len());
+        if place == self.literals.len() {
+            self.literals.reserve_exact(usize::from(place == 0));
+            self.literals.push((segment.into(), Self::default()));
+        }
+        &mut self.literals[place].1
+    }
+
+    /// The child for the path's first segment, and the rest of the path.
+    #[inline(always)]
+    fn follow_literal<'a>(
+        &self,
+        path: &'a [u8],
+        decodes: bool,
+    ) -> Option<(&Self, Option<&'a [u8]>)> {
+        if decodes || self.literals.len() > FEW {
+            let (segment, rest) = split(path);
+            let child = if decodes {
+                self.literal(&Cow::from(percent_decode(segment)))
+            } else {
+                self.literal(segment)
+            };
+            return Some((child?, rest));
+        }
+        self.literals.iter().find_map(|(text, child)| {
+            let (start, after) = path.split_at_checked(text.len())?;
+            // A pattern's `%2F` is part of a segment, and must not match a real slash.
+            let is_same = after.first().is_none_or(|next| *next == b'/')
+                && start.iter().zip(text).all(|(a, b)| a == b && *a != b'/');
+            is_same.then(|| (child, after.get(1..)))
+        })
+    }
+
+    /// Recurses no deeper than the longest pattern, however long the path is.
+    fn walk(&self, method: Method, path: &[u8], decodes: bool, found: &mut Matches) {
+        let mut step = (self, Some(path));
+        while let (node, Some(path)) = step {
+            collect(&node.rests, method, found);
+            let param = node
+                .param
+                .as_deref()
+                .filter(|_| !path.is_empty())
+                .map(|child| (child, split(path).1));
+            step = match (node.follow_literal(path, decodes), param) {
+                (Some(literal), Some((child, rest))) => {
+                    match rest {
+                        Some(rest) => child.walk(method, rest, decodes, found),
+                        None => collect(&child.ends, method, found),
+                    }
+                    literal
+                }
+                (Some(only), None) | (None, Some(only)) => only,
+                (None, None) => return,
+            };
+        }
+        collect(&step.0.ends, method, found);
+    }
 }
 
 impl Trie {
@@ -37,9 +120,7 @@ impl Trie {
         let mut node = &mut root;
         for segment in &pattern.segments {
             node = match segment {
-                Segment::Literal(text) => {
-                    node.literals.entry(self.spelling(text).into()).or_default()
-                }
+                Segment::Literal(text) => node.literal_or_new(&self.spelling(text)),
                 Segment::Param(_) => node.param.get_or_insert_default(),
                 Segment::Rest(_) => node,
             };
@@ -49,35 +130,14 @@ impl Trie {
         self.root = root;
     }
 
-    pub(super) fn find(&self, method: Method, path: &str, found: &mut impl Extend<u32>) {
-        if let Some(rest) = path.strip_prefix('/') {
-            self.walk(&self.root, method, rest, found);
-        }
+    pub(super) fn is_empty(&self) -> bool {
+        self.root.literals.is_empty() && self.root.param.is_none() && self.root.rests.is_empty()
     }
 
-    /// Recurses no deeper than the longest pattern, however long the path is.
-    fn walk(&self, node: &Node, method: Method, path: &str, found: &mut impl Extend<u32>) {
-        collect(&node.rests, method, found);
-        if node.literals.is_empty() && node.param.is_none() {
-            return;
-        }
-        let mut is_encoded = false;
-        let slash = path.bytes().position(|byte| {
-            is_encoded |= byte == b'%';
-            byte == b'/'
-        });
-        let (segment, rest) = slash.map_or((path, None), |at| (&path[..at], Some(&path[at + 1..])));
-        let literal = if is_encoded {
-            node.literals.get(&*self.spelling(segment))
-        } else {
-            node.literals.get(segment.as_bytes())
-        };
-        let param = node.param.as_deref().filter(|_| !path.is_empty());
-        for child in [literal, param].into_iter().flatten() {
-            match rest {
-                Some(rest) => self.walk(child, method, rest, found),
-                None => collect(&child.ends, method, found),
-            }
+    #[inline]
+    pub(super) fn find(&self, method: Method, path: &str, found: &mut Matches) {
+        if let ([b'/', rest @ ..], false) = (path.as_bytes(), self.is_empty()) {
+            self.root.walk(method, rest, !self.undecoded && rest.contains(&b'%'), found);
         }
     }
 
@@ -92,7 +152,7 @@ impl Trie {
             |child: Option<&Node>| child.is_none_or(|child| self.constant_from(child, rest));
         match segment {
             Segment::Literal(text) => {
-                below(node.literals.get(&*self.spelling(text))) && below(node.param.as_deref())
+                below(node.literal(&self.spelling(text))) && below(node.param.as_deref())
             }
             Segment::Param(_) => node.literals.is_empty() && below(node.param.as_deref()),
             Segment::Rest(_) => node.literals.is_empty() && node.param.is_none(),
@@ -101,13 +161,9 @@ impl Trie {
 }
 
 #[inline]
-fn collect(patterns: &[(Option<Method>, u32)], method: Method, found: &mut impl Extend<u32>) {
-    if !patterns.is_empty() {
-        found.extend(
-            patterns
-                .iter()
-                .filter(|(only, _)| only.is_none_or(|only| only == method))
-                .map(|(_, id)| *id),
-        );
-    }
+fn collect(patterns: &[(Option<Method>, u32)], method: Method, found: &mut Matches) {
+    patterns
+        .iter()
+        .filter(|(only, _)| only.is_none_or(|only| only == method))
+        .for_each(|(_, id)| found.push(*id));
 }

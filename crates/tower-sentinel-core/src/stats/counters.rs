@@ -15,25 +15,23 @@ const FIRST_BOUND: Nanos = 15_625;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Counter {
+    Passed,
     Succeeded,
     Failed,
     Cancelled,
-    /// Passed after a wait, on whichever thread woke it.
-    Resumed,
     Queued,
     Refused,
     /// Dropped while it waited.
     Abandoned,
 }
 
-/// One thread's totals for one resource. They only rise, and readers add the shards up.
+/// Totals for one resource. They only rise, and readers add the shards up.
 ///
-/// Invariant: an entry's end is published after its start, and readers take the ends first, so
-/// they never see more ended than passed.
+/// Invariant: a shard is written either by one thread alone, with plain stores, or only by guests,
+/// with atomic additions. A call's end is published after its start, and readers take all ends
+/// first, so they never see more ended than passed.
 #[repr(C, align(128))]
 pub(crate) struct Shard {
-    /// Written by the owning thread alone, which saves a locked instruction.
-    passed: AtomicU64,
     /// The end of the bucket in which this shard last made sure that the ring had turned.
     pub(super) current_until: AtomicU64,
     /// In units of `LATENCY_UNIT`, so that it takes 37,000 years of latency to wrap.
@@ -44,10 +42,15 @@ pub(crate) struct Shard {
 
 const LATENCY_UNIT: Nanos = 64;
 
+#[derive(Clone, Copy)]
+pub(crate) struct Writer<'a> {
+    shard: &'a Shard,
+    is_alone: bool,
+}
+
 impl Shard {
     pub(crate) fn new() -> Self {
         Self {
-            passed: AtomicU64::new(0),
             current_until: AtomicU64::new(0),
             latency: AtomicU64::new(0),
             counters: std::array::from_fn(|_| AtomicU64::new(0)),
@@ -55,42 +58,76 @@ impl Shard {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn is_current(&self, now: Timestamp) -> bool {
         now.0 < self.current_until.load(Relaxed)
     }
 
-    /// Only the thread that owns the shard may call this.
-    #[inline]
-    pub(crate) fn count_pass(&self) {
-        self.passed.store(self.passed.load(Relaxed) + 1, Relaxed);
+    /// Only for the one thread that owns the shard.
+    #[inline(always)]
+    pub(crate) fn as_owner(&self) -> Writer<'_> {
+        Writer { shard: self, is_alone: true }
     }
 
-    #[inline]
-    pub(crate) fn count(&self, counter: Counter) {
-        self.counters[counter as usize].fetch_add(1, Release);
+    /// Only for a shard that no thread owns.
+    #[inline(always)]
+    pub(crate) fn as_guest(&self) -> Writer<'_> {
+        Writer { shard: self, is_alone: false }
+    }
+}
+
+impl Writer<'_> {
+    #[inline(always)]
+    fn add(self, total: &AtomicU64, amount: u64) {
+        if self.is_alone {
+            total.store(total.load(Relaxed).wrapping_add(amount), Release);
+        } else {
+            total.fetch_add(amount, Release);
+        }
     }
 
-    #[inline]
-    pub(crate) fn count_latency(&self, latency: Nanos) {
-        self.latency.fetch_add((latency + LATENCY_UNIT / 2) / LATENCY_UNIT, Relaxed);
-        self.bins[bin_of(latency)].fetch_add(1, Relaxed);
+    #[inline(always)]
+    pub(crate) fn count(self, counter: Counter) {
+        self.add(&self.shard.counters[counter as usize], 1);
     }
 
-    pub(crate) fn add_to(&self, totals: &mut Totals) {
-        let [succeeded, failed, cancelled, resumed, queued, refused, abandoned] =
-            self.counters.each_ref().map(|counter| counter.load(Acquire));
-        let passed = self.passed.load(Relaxed) + resumed;
-        totals.in_flight += passed - (succeeded + failed + cancelled);
-        let Totals { counts, latency, .. } = totals;
-        counts.passed += passed;
-        counts.queued += queued;
-        counts.refused += refused;
-        counts.succeeded += succeeded;
-        counts.failed += failed;
-        counts.cancelled += cancelled + abandoned;
-        latency.units = latency.units.wrapping_add(self.latency.load(Relaxed));
-        latency.bins.iter_mut().zip(&self.bins).for_each(|(sum, bin)| *sum += bin.load(Relaxed));
+    #[inline(always)]
+    pub(crate) fn count_latency(self, latency: Nanos) {
+        self.add(&self.shard.latency, latency.wrapping_add(LATENCY_UNIT / 2) / LATENCY_UNIT);
+        self.add(&self.shard.bins[bin_of(latency)], 1);
+    }
+}
+
+impl Totals {
+    pub(crate) fn of<'a>(shards: impl Iterator<Item = &'a Shard> + Clone) -> Self {
+        let sum = |counter: Counter| {
+            shards.clone().map(|shard| shard.counters[counter as usize].load(Acquire)).sum::<u64>()
+        };
+        let [succeeded, failed, cancelled] =
+            [Counter::Succeeded, Counter::Failed, Counter::Cancelled].map(sum);
+        let [passed, queued, refused, abandoned] =
+            [Counter::Passed, Counter::Queued, Counter::Refused, Counter::Abandoned].map(sum);
+        let mut latency = Histogram::default();
+        for shard in shards {
+            latency.units = latency.units.wrapping_add(shard.latency.load(Relaxed));
+            latency
+                .bins
+                .iter_mut()
+                .zip(&shard.bins)
+                .for_each(|(sum, bin)| *sum += bin.load(Relaxed));
+        }
+        Self {
+            counts: Counts {
+                passed,
+                queued,
+                refused,
+                succeeded,
+                failed,
+                cancelled: cancelled + abandoned,
+            },
+            in_flight: passed.wrapping_sub(succeeded + failed + cancelled),
+            latency,
+        }
     }
 }
 

@@ -6,7 +6,7 @@ mod report;
 mod resource;
 mod top_keys;
 
-pub(crate) use counters::{Counter, Shard};
+pub(crate) use counters::{Counter, Shard, Writer};
 pub use counters::{Counts, Histogram};
 pub(crate) use registry::{Registry, SHARED_NAME};
 pub use report::{

@@ -4,10 +4,10 @@
 //! is then the totals now less the oldest prefix in it, and a request only adds to its own shard.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 
-use super::counters::{Counts, Histogram, Shard, Totals, mean};
+use super::counters::{Counts, Histogram, Shard, Totals, Writer, mean};
 use super::report::{ResourceStats, Second};
 use crate::rule::Statistics;
 use crate::sync::Mutex;
@@ -30,6 +30,8 @@ impl Shape {
 
 pub(crate) struct Resource {
     pub(crate) name: Arc<str>,
+    /// For calls that end on another thread than they began on. Made on first use.
+    guests: OnceLock<Box<Shard>>,
     ring: Mutex<Ring>,
 }
 
@@ -55,7 +57,17 @@ struct Prefix {
 
 impl Resource {
     pub(crate) fn new(name: Arc<str>) -> Self {
-        Self { name, ring: Mutex::default() }
+        Self { name, guests: OnceLock::new(), ring: Mutex::default() }
+    }
+
+    pub(crate) fn as_guest(&self) -> Writer<'_> {
+        self.guests.get_or_init(|| Box::new(Shard::new())).as_guest()
+    }
+
+    fn totals(&self, ring: &Ring) -> Totals {
+        // Looked for on each pass, since a guest may make it between the ends and the starts.
+        let guests = std::iter::once(&self.guests).filter_map(OnceLock::get).map(|shard| &**shard);
+        Totals::of(ring.shards.iter().map(|(_, shard)| &**shard).chain(guests))
     }
 
     pub(crate) fn shard(&self, thread: usize) -> Arc<Shard> {
@@ -73,7 +85,7 @@ impl Resource {
     pub(crate) fn turn(&self, shard: &Shard, now: Timestamp, shape: Shape) {
         let mut ring = self.ring.lock();
         if now >= ring.current_until {
-            let totals = ring.totals();
+            let totals = self.totals(&ring);
             ring.expire(now, shape, &totals);
             let start = now.floor(shape.width);
             if ring.prefixes.back().is_none_or(|newest| newest.start < start) {
@@ -93,7 +105,7 @@ impl Resource {
 
     pub(crate) fn report(&self, now: Timestamp, shape: Shape) -> ResourceStats {
         let mut ring = self.ring.lock();
-        let totals = ring.totals();
+        let totals = self.totals(&ring);
         ring.expire(now, shape, &totals);
         let Totals { counts, in_flight, latency } = totals;
         let oldest = ring.prefixes.front();
@@ -115,19 +127,13 @@ impl Resource {
 
     pub(crate) fn history(&self, now: Timestamp, shape: Shape) -> Vec<Second> {
         let mut ring = self.ring.lock();
-        let totals = ring.totals();
+        let totals = self.totals(&ring);
         ring.expire(now, shape, &totals);
         ring.history.iter().copied().collect()
     }
 }
 
 impl Ring {
-    fn totals(&self) -> Totals {
-        let mut totals = Totals::default();
-        self.shards.iter().for_each(|(_, shard)| shard.add_to(&mut totals));
-        totals
-    }
-
     /// Drops what has left the window and the history, and closes a second that is over.
     fn expire(&mut self, now: Timestamp, shape: Shape, totals: &Totals) {
         let oldest = (now.floor(shape.width) + shape.width).back(shape.length);

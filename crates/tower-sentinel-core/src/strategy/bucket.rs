@@ -48,7 +48,7 @@ impl Bucket {
     }
 
     /// A growing capacity adds no tokens: they come from the refill alone.
-    #[inline]
+    #[inline(always)]
     fn missing(&self, level: &Level, now: Timestamp, warmth: f64) -> f64 {
         let elapsed = (now - level.at) as i64 as f64;
         let (refill, floor) = if warmth >= 1.0 {
@@ -82,7 +82,7 @@ impl Bucket {
 impl Strategy for Bucket {
     type State = Level;
 
-    #[inline]
+    #[inline(always)]
     fn check(&self, level: &mut Level, ask: &Ask<'_>) -> Result<Nanos, Denial> {
         let lacking =
             self.missing(level, ask.now, ask.terms.warmth) + f64::from(ask.cost) - self.burst;
@@ -93,7 +93,7 @@ impl Strategy for Bucket {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn commit(&self, level: &mut Level, ask: &Ask<'_>) -> Timestamp {
         let missing = self.missing(level, ask.now, ask.terms.warmth) + f64::from(ask.cost);
         // Only traffic that is counted unchecked can get here with too few tokens.

@@ -84,7 +84,7 @@ impl<S> Limits<S> {
         Self { usual, overrides: None, max_keys: 0, notify: None }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn for_key(&self, key: u64) -> &S {
         self.overrides.as_ref().and_then(|overrides| overrides.get(&key)).unwrap_or(&self.usual)
     }
@@ -118,7 +118,7 @@ pub(crate) trait Store<S: Strategy>: Default + Send + Sync + 'static {
 }
 
 impl<S: Strategy> Store<S> for CachePadded<Mutex<S::State>> {
-    #[inline]
+    #[inline(always)]
     fn with<R>(&self, _: &Limits<S>, _: &Ask<'_>, use_state: impl FnOnce(&mut S::State) -> R) -> R {
         use_state(&mut self.lock())
     }
@@ -135,7 +135,7 @@ impl<S: Strategy> Store<S> for CachePadded<Mutex<S::State>> {
 }
 
 impl<S: Strategy> Store<S> for Table<S::State> {
-    #[inline]
+    #[inline(always)]
     fn with<R>(
         &self,
         limits: &Limits<S>,
@@ -173,9 +173,17 @@ impl<S: Strategy, T: Store<S>> Locked<S, T> {
         Box::new(Self { limits: limits.clone(), store: reuse(store) })
     }
 
-    #[inline]
+    #[inline(always)]
     fn with<R>(&self, ask: &Ask<'_>, act: impl FnOnce(&S, &mut S::State) -> R) -> R {
         let strategy = self.limits.for_key(ask.key);
+        if !S::IS_BREAKER {
+            return self.store.with(
+                &self.limits,
+                ask,
+                #[inline(always)]
+                |state| act(strategy, state),
+            );
+        }
         let (result, change) = self.store.with(&self.limits, ask, |state| {
             let before = strategy.breaker_state(state, None);
             let result = act(strategy, state);
@@ -194,7 +202,11 @@ impl<S: Strategy, T: Store<S>> Limiter for Locked<S, T> {
     }
 
     fn take(&self, ask: &Ask<'_>) -> Result<Grant, Denial> {
-        self.with(ask, |strategy, state| strategy.take(state, ask))
+        self.with(
+            ask,
+            #[inline(always)]
+            |strategy, state| strategy.take(state, ask),
+        )
     }
 
     fn tally(&self, ask: &Ask<'_>) -> Timestamp {

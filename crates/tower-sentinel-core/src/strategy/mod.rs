@@ -136,7 +136,7 @@ pub(crate) trait Strategy: Clone + Send + Sync + 'static {
     }
 
     /// Checks and commits.
-    #[inline]
+    #[inline(always)]
     fn take(&self, state: &mut Self::State, ask: &Ask<'_>) -> Result<Grant, Denial> {
         let wait = self.check(state, ask)?;
         Ok(Grant { wait, ticket: self.commit(state, ask) })

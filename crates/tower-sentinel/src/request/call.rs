@@ -1,21 +1,19 @@
 //! An HTTP request as a call to the engine.
 
 use std::borrow::Cow;
-use std::net::IpAddr;
+
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use arc_swap::ArcSwap;
 use http::Request;
 use tower_sentinel_core::rule::{Http, Key, Method};
-use tower_sentinel_core::{Call, Direction, Entrance, KeyValue, Refusal, Target};
+use tower_sentinel_core::{Address, Call, Direction, Entrance, KeyValue, Refusal, Target};
 
-use super::view::{Deadline, RequestView};
 use super::{client, current_entrance, values};
 use crate::hooks::Hooks;
 use crate::layer::SentinelLayer;
 use crate::response::grpc;
-use crate::rules::Loader;
+use crate::view::{Deadline, RequestView};
 
 #[derive(Clone, Debug)]
 pub(crate) enum Side {
@@ -31,75 +29,104 @@ impl Side {
     }
 }
 
-pub(crate) struct HttpCall<'a> {
-    pub(crate) request: RequestView<'a>,
+/// Little more than two references, so that it is never copied through memory.
+pub(crate) struct HttpCall<'a, B> {
+    request: &'a Request<B>,
+    side: &'a Side,
     pub(crate) hooks: &'a Hooks,
-    loader: Option<&'a ArcSwap<Loader>>,
     method: Method,
     grpc: bool,
-    name: Option<Cow<'a, str>>,
+    /// An extractor's answer and an outbound call's host, which most calls lack.
+    names: Option<&'a Names<'a>>,
+}
+
+struct Names<'a> {
+    resource: Option<Cow<'a, str>>,
     host: Cow<'a, str>,
 }
 
 impl SentinelLayer {
-    #[inline]
-    pub(crate) fn call<'a, B>(&'a self, request: &'a Request<B>) -> HttpCall<'a> {
-        let shared = &*self.sentinel.0;
-        HttpCall::new(
-            RequestView::new(request, self.side.is_server()),
+    /// Runs `act` on the request as the engine sees it.
+    #[inline(always)]
+    pub(crate) fn with_call<B, R>(
+        &self,
+        request: &Request<B>,
+        act: impl FnOnce(&HttpCall<'_, B>) -> R,
+    ) -> R {
+        let hooks = &self.sentinel.0.hooks;
+        if self.side.is_server() && hooks.resource.is_empty() {
+            act(&HttpCall::new(request, &Side::Server, hooks, None))
+        } else {
+            self.with_named_call(request, act)
+        }
+    }
+
+    #[inline(never)]
+    fn with_named_call<B, R>(
+        &self,
+        request: &Request<B>,
+        act: impl FnOnce(&HttpCall<'_, B>) -> R,
+    ) -> R {
+        let (hooks, view) =
+            (&self.sentinel.0.hooks, RequestView::new(request, self.side.is_server()));
+        let host = match &self.side {
+            Side::Server => Cow::Borrowed(""),
+            Side::Client(Some(host)) => Cow::Borrowed(host.as_str()),
+            Side::Client(None) => lower_case_host(view),
+        };
+        act(&HttpCall::new(
+            request,
             &self.side,
-            &shared.hooks,
-            Some(&shared.loader),
-        )
+            hooks,
+            Some(&Names { resource: hooks.resource.extract(view), host }),
+        ))
     }
 }
 
 /// Reads an inbound request as a layer with no extractors does.
 pub fn call_of<B>(request: &Request<B>) -> impl Call {
     static NO_HOOKS: LazyLock<Hooks> = LazyLock::new(Hooks::default);
-    HttpCall::new(RequestView::new(request, true), &Side::Server, &NO_HOOKS, None)
+    HttpCall::new(request, &Side::Server, &NO_HOOKS, None)
 }
 
-impl<'a> HttpCall<'a> {
-    #[inline]
+impl<'a, B> HttpCall<'a, B> {
+    #[inline(always)]
     fn new(
-        request: RequestView<'a>,
+        request: &'a Request<B>,
         side: &'a Side,
         hooks: &'a Hooks,
-        loader: Option<&'a ArcSwap<Loader>>,
+        names: Option<&'a Names<'a>>,
     ) -> Self {
         let method = match *request.method() {
             http::Method::GET => Method::GET,
+            http::Method::POST => Method::POST,
             ref other => Method::new(other.as_str()),
         };
-        let host = match side {
-            Side::Server => Cow::Borrowed(""),
-            Side::Client(Some(host)) => Cow::Borrowed(host.as_str()),
-            Side::Client(None) => lower_case_host(request),
-        };
         let grpc = method == Method::POST && grpc::content_type(request.headers()).is_some();
-        Self { request, hooks, loader, method, grpc, name: hooks.resource.extract(&request), host }
+        Self { request, side, hooks, method, grpc, names }
     }
 
-    #[inline]
-    pub(crate) fn is_grpc(&self) -> bool {
-        self.grpc
+    #[inline(always)]
+    pub(crate) fn view(&self) -> RequestView<'a> {
+        RequestView::new(self.request, self.side.is_server())
     }
 
     pub(crate) fn as_entrance(&self) -> Entrance {
         Entrance {
             method: self.method,
             path: self.path().to_owned(),
-            name: self.name.as_deref().map(str::to_owned),
+            name: self.target().name.map(str::to_owned),
         }
     }
 
-    #[inline]
-    fn peer(&self) -> Option<IpAddr> {
-        let custom = self.hooks.peer.as_ref().and_then(|extract| extract(self.request));
-        custom
-            .or_else(|| client::peer(self.request.extensions()))
-            .map(|address| address.to_canonical())
+    #[inline(always)]
+    fn peer(&self) -> Option<Address> {
+        let custom =
+            self.hooks.peer.as_ref().and_then(|extract| extract(self.view()).map(Address::from));
+        custom.or_else(
+            #[inline(always)]
+            || client::peer(self.request.extensions()),
+        )
     }
 }
 
@@ -119,43 +146,44 @@ fn lower_case_host(request: RequestView<'_>) -> Cow<'_, str> {
     }
 }
 
-impl Call for HttpCall<'_> {
-    #[inline]
+impl<B> Call for HttpCall<'_, B> {
+    #[inline(always)]
     fn target(&self) -> Target<'_> {
         Target {
-            direction: if self.request.is_inbound() {
+            direction: if self.view().is_inbound() {
                 Direction::Inbound
             } else {
                 Direction::Outbound
             },
             method: self.method,
-            name: self.name.as_deref(),
-            template: self.request.template(),
-            host: &self.host,
+            name: self.names.and_then(|names| names.resource.as_deref()),
+            template: self.view().template(),
+            host: self.names.map_or("", |names| &names.host),
             grpc: self.grpc,
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn path(&self) -> &str {
-        self.request.path()
+        self.view().path()
     }
 
-    #[inline]
-    fn ip(&self, http: &Http) -> Option<IpAddr> {
+    #[inline(always)]
+    fn ip(&self, http: &Http) -> Option<Address> {
         let peer = self.peer();
         match &http.trusted_proxies {
-            Some(proxies) if proxies.trusts_peer(peer) => {
-                client::forwarded(self.request.headers(), http, proxies, peer)
+            Some(proxies) if proxies.trusts_peer(peer.map(Into::into)) => {
+                client::forwarded(self.request.headers(), http, proxies, peer.map(Into::into))
+                    .map(Address::from)
             }
             _ => peer,
         }
     }
 
     fn origin(&self, http: &Http) -> Option<Cow<'_, str>> {
-        self.hooks.origin.extract(&self.request).or_else(|| {
+        self.hooks.origin.extract(self.view()).or_else(|| {
             let header = http.origin_header.as_deref()?;
-            http.trusted_proxies.as_ref()?.trusts_peer(self.peer()).then_some(())?;
+            http.trusted_proxies.as_ref()?.trusts_peer(self.peer().map(Into::into)).then_some(())?;
             // A proxy that appends leaves the caller's own claim in front of its own.
             let value =
                 self.request.headers().get_all(header).iter().next_back()?.as_bytes().trim_ascii();
@@ -165,19 +193,19 @@ impl Call for HttpCall<'_> {
 
     fn value(&self, key: &Key) -> KeyValue<'_> {
         match key {
-            Key::Header(name) => values::header(self.request, name),
-            Key::Query(name) => values::query(self.request, name),
-            Key::Cookie(name) => values::cookie(self.request, name),
-            Key::Custom(name) => {
-                self.loader.and_then(|loader| loader.load().extract_key(name, self.request)).into()
-            }
+            Key::Header(name) => values::header(self.view(), name),
+            Key::Query(name) => values::query(self.view(), name),
+            Key::Cookie(name) => values::cookie(self.view(), name),
+            Key::Custom(name) => self.hooks.loader.load().extract_key(name, self.view()).into(),
             _ => KeyValue::Missing,
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn cost(&self, extractor: Option<&str>) -> u32 {
-        extractor.and_then(|name| self.loader?.load().extract_cost(name, self.request)).unwrap_or(1)
+        extractor
+            .and_then(|name| self.hooks.loader.load().extract_cost(name, self.view()))
+            .unwrap_or(1)
     }
 
     fn time_left(&self) -> Option<Duration> {
@@ -192,11 +220,11 @@ impl Call for HttpCall<'_> {
         current_entrance()
     }
 
-    #[inline]
+    #[inline(always)]
     fn veto(&self) -> Option<Refusal> {
-        if self.hooks.checks.is_empty() || !self.request.is_inbound() {
+        if self.hooks.checks.is_empty() || !self.view().is_inbound() {
             return None;
         }
-        self.hooks.checks.iter().find_map(|check| check.check(self.request).err())
+        self.hooks.checks.iter().find_map(|check| check.check(self.view()).err())
     }
 }

@@ -3,31 +3,32 @@
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use http::{Extensions, HeaderMap};
+use tower_sentinel_core::Address;
 use tower_sentinel_core::rule::{Http, TrustedProxies};
 
 /// No real chain of proxies is longer.
 const MOST_HOPS: usize = 64;
 
 /// The address of the connection's peer, wherever the server left it.
-#[inline]
-pub(super) fn peer(extensions: &Extensions) -> Option<IpAddr> {
+#[inline(always)]
+pub(super) fn peer(extensions: &Extensions) -> Option<Address> {
     #[cfg(feature = "axum")]
     if let Some(info) = extensions.get::<axum::extract::ConnectInfo<SocketAddr>>() {
-        return Some(info.0.ip());
+        return Some(info.0.ip().into());
     }
     #[cfg(feature = "tonic")]
     if let Some(address) = extensions
         .get::<tonic::transport::server::TcpConnectInfo>()
         .and_then(|info| info.remote_addr())
     {
-        return Some(address.ip());
+        return Some(address.ip().into());
     }
     #[cfg(feature = "axum")]
     if let Some(mock) = extensions.get::<axum::extract::connect_info::MockConnectInfo<SocketAddr>>()
     {
-        return Some(mock.0.ip());
+        return Some(mock.0.ip().into());
     }
-    extensions.get::<SocketAddr>().map(SocketAddr::ip)
+    extensions.get::<SocketAddr>().map(|address| address.ip().into())
 }
 
 /// The rightmost entry that is not a trusted proxy. Entries to the left of it are the caller's own

@@ -4,9 +4,7 @@ mod call;
 mod client;
 mod entrance;
 mod values;
-mod view;
 
 pub use call::call_of;
 pub(crate) use call::{HttpCall, Side};
 pub(crate) use entrance::{current_entrance, within_entrance};
-pub use view::{Deadline, RequestView};

@@ -7,7 +7,7 @@ use http::header::COOKIE;
 use percent_encoding::percent_decode;
 use tower_sentinel_core::KeyValue;
 
-use super::view::RequestView;
+use crate::view::RequestView;
 
 /// Frameworks disagree on which of several values counts, so a caller could show us one and the
 /// service another.

@@ -7,25 +7,27 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::{CONTENT_TYPE, RETRY_AFTER};
-use http::{HeaderValue, Response, StatusCode};
+use http::{HeaderValue, Method, Response, StatusCode};
 use tower_sentinel_core::Refusal;
 
-use crate::request::HttpCall;
+use crate::hooks::Hooks;
+use crate::view::RequestView;
 
 /// Rounded up, so that a caller who waits this long passes.
 fn whole_seconds(time: Duration) -> u64 {
     time.as_secs().saturating_add(u64::from(time.subsec_nanos() > 0))
 }
 
-pub(crate) fn refuse(refusal: Refusal, call: &HttpCall<'_>) -> Response<Bytes> {
-    let grpc_type = call.is_grpc().then(|| grpc::content_type(call.request.headers())).flatten();
+pub(crate) fn refuse(refusal: Refusal, request: RequestView<'_>, hooks: &Hooks) -> Response<Bytes> {
+    let grpc_type =
+        grpc::content_type(request.headers()).filter(|_| request.method() == Method::POST);
     let mut response = grpc_type
         .map_or_else(|| plain(&refusal), |content_type| grpc::refuse(&refusal, content_type));
     if let Some(quota) = refusal.quota() {
         ratelimit::add_headers(std::slice::from_ref(quota), response.headers_mut());
     }
-    if let (Some(rewrite), None) = (&call.hooks.responder, grpc_type) {
-        rewrite(&refusal, call.request, &mut response);
+    if let (Some(rewrite), None) = (&hooks.responder, grpc_type) {
+        rewrite(&refusal, request, &mut response);
     }
     response.extensions_mut().insert(refusal);
     response

@@ -10,8 +10,7 @@ use tower_sentinel_core::rule::{Environment, RuleSet};
 
 use super::draft::{Draft, Format, Source};
 use super::{Rules, RulesBuilder, RulesError};
-use crate::hooks::Extractor;
-use crate::request::RequestView;
+use crate::view::{Extractor, RequestView};
 
 type CostExtractor = Arc<dyn Fn(RequestView<'_>) -> u32 + Send + Sync>;
 

@@ -1,5 +1,7 @@
 //! A request's head, as extractors see it.
 
+use std::borrow::Cow;
+use std::sync::Arc;
 use std::time::Instant;
 
 use http::{Extensions, HeaderMap, Method, Request, Uri};
@@ -15,7 +17,7 @@ pub struct RequestView<'a> {
 }
 
 impl<'a> RequestView<'a> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn new<B>(request: &'a Request<B>, is_inbound: bool) -> Self {
         Self {
             method: request.method(),
@@ -27,13 +29,13 @@ impl<'a> RequestView<'a> {
     }
 
     /// The method.
-    #[inline]
+    #[inline(always)]
     pub fn method(&self) -> &'a Method {
         self.method
     }
 
     /// The URI as the client sent it, even under axum's `nest`.
-    #[inline]
+    #[inline(always)]
     pub fn uri(&self) -> &'a Uri {
         #[cfg(feature = "axum")]
         if let Some(original) = self.routed::<axum::extract::OriginalUri>() {
@@ -43,13 +45,13 @@ impl<'a> RequestView<'a> {
     }
 
     /// The whole path, undecoded.
-    #[inline]
+    #[inline(always)]
     pub fn path(&self) -> &'a str {
         self.uri().path()
     }
 
     /// The headers.
-    #[inline]
+    #[inline(always)]
     pub fn headers(&self) -> &'a HeaderMap {
         self.headers
     }
@@ -60,18 +62,18 @@ impl<'a> RequestView<'a> {
     }
 
     /// The extensions, where outer layers leave such things as the signed-in user.
-    #[inline]
+    #[inline(always)]
     pub fn extensions(&self) -> &'a Extensions {
         self.extensions
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn is_inbound(&self) -> bool {
         self.is_inbound
     }
 
     /// The route that axum matched.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn template(&self) -> Option<&'a str> {
         #[cfg(feature = "axum")]
         if let Some(matched) = self.routed::<axum::extract::MatchedPath>() {
@@ -82,7 +84,7 @@ impl<'a> RequestView<'a> {
 
     /// A proxy's outbound request still carries what the router left on the inbound one.
     #[cfg(feature = "axum")]
-    #[inline]
+    #[inline(always)]
     fn routed<T: Send + Sync + 'static>(&self) -> Option<&'a T> {
         self.extensions.get().filter(|_| self.is_inbound)
     }
@@ -92,3 +94,5 @@ impl<'a> RequestView<'a> {
 /// not forward by then.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Deadline(pub Instant);
+
+pub(crate) type Extractor = Arc<dyn Fn(RequestView<'_>) -> Option<Cow<'_, str>> + Send + Sync>;

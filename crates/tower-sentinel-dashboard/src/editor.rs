@@ -1,0 +1,137 @@
+//! Reading and replacing the rules as text, and saving them to the watched file.
+
+use std::hash::{BuildHasher, RandomState};
+use std::io::{self, Write};
+use std::path::Path;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use axum::http::StatusCode;
+use serde::Serialize;
+use tower_sentinel::{Loader, Rules, Sentinel};
+
+use crate::problem::Problem;
+use crate::secrets;
+
+pub(crate) struct Editor {
+    sentinel: Sentinel,
+    /// Keyed, so that a version tells nothing about a password in the text.
+    versions: RandomState,
+    /// The version of the last edit, if it could not be saved. Held throughout an edit.
+    unsaved: Mutex<Option<String>>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Applied {
+    pub(crate) version: String,
+    rules: usize,
+    saved: bool,
+    message: String,
+}
+
+impl Editor {
+    pub(crate) fn new(sentinel: Sentinel) -> Self {
+        Self { sentinel, versions: RandomState::new(), unsaved: Mutex::default() }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Option<String>> {
+        self.unsaved.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn version(&self, text: &str) -> String {
+        format!("{:016x}", self.versions.hash_one(text))
+    }
+
+    /// The file that edits go to, or why there is none.
+    fn file(&self) -> Result<&Path, &'static str> {
+        let is_toml = |path: &Path| {
+            path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"))
+                || std::fs::read_to_string(path)
+                    .is_ok_and(|text| Loader::offline().toml(&text).is_ok())
+        };
+        match self.sentinel.watched_files() {
+            [] => Err("the layer watches no file"),
+            [only] if is_toml(only) => Ok(only),
+            [_] => Err("the watched file is not TOML"),
+            _ => Err("the rules come from several files"),
+        }
+    }
+
+    /// What an edit starts from. The file comes first, so that a change there which has not been
+    /// loaded, or cannot be, is not overwritten unseen.
+    fn current(&self, unsaved: Option<&str>) -> String {
+        let in_force = self.sentinel.rules().to_toml();
+        if unsaved == Some(&self.version(&in_force)) {
+            return in_force;
+        }
+        self.file()
+            .ok()
+            .and_then(|path| std::fs::read_to_string(path).ok())
+            .filter(|text| !text.trim().is_empty())
+            .unwrap_or(in_force)
+    }
+
+    /// The text with passwords hidden, and its version.
+    pub(crate) fn read(&self) -> (String, String) {
+        let text = self.current(self.lock().as_deref());
+        (secrets::hide(text.trim_start_matches('\u{feff}')), self.version(&text))
+    }
+
+    fn load(&self, edited: &str, current: &str) -> Result<(Rules, String), Problem> {
+        let text = secrets::restore(edited, current)?;
+        let rules = self.sentinel.loader().toml(&text)?;
+        // `Debug` leaves out the one field where a password belongs.
+        let elsewhere = || format!("{:?}", rules.set());
+        if text != edited && secrets::hide(&elsewhere()) != elsewhere() {
+            return Err(Problem::new(
+                StatusCode::UNPROCESSABLE_ENTITY,
+                "a hidden Redis URL can stand only in `redis` under [cluster]",
+            ));
+        }
+        Ok((rules, text))
+    }
+
+    /// Returns how many rules there would be.
+    pub(crate) fn validate(&self, edited: &str) -> Result<usize, Problem> {
+        let current = self.current(self.lock().as_deref());
+        self.load(edited, &current).map(|(rules, _)| rules.set().rules.len())
+    }
+
+    pub(crate) fn apply(&self, edited: &str, based_on: Option<&str>) -> Result<Applied, Problem> {
+        let mut unsaved = self.lock();
+        let current = self.current(unsaved.as_deref());
+        if based_on.is_some_and(|version| version != self.version(&current)) {
+            return Err(Problem::new(
+                StatusCode::PRECONDITION_FAILED,
+                "the rules have changed since they were read; read them again",
+            ));
+        }
+        let (rules, text) = self.load(edited, &current)?;
+        let (count, version) = (rules.set().rules.len(), self.version(&text));
+        let written = self.file().map_err(str::to_owned).and_then(|path| {
+            save(path, &text)
+                .map_err(|error| format!("the file cannot be written: {}", error.kind()))
+        });
+        *unsaved = written.is_err().then(|| version.clone());
+        self.sentinel.replace(rules);
+        let message = written.as_ref().map_or_else(
+            |why| format!("Applied, but not saved ({why}). A restart will undo it."),
+            |()| "Applied and saved.".to_owned(),
+        );
+        Ok(Applied { version, rules: count, saved: written.is_ok(), message })
+    }
+}
+
+/// Readers see the old file or the new one, never a part. A symbolic link stays one.
+fn save(path: &Path, text: &str) -> io::Result<()> {
+    let target = std::fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
+    let mut file = tempfile::NamedTempFile::new_in(target.parent().unwrap_or(Path::new(".")))?;
+    if let Ok(metadata) = std::fs::metadata(&target) {
+        if metadata.permissions().readonly() {
+            return Err(io::ErrorKind::PermissionDenied.into());
+        }
+        file.as_file().set_permissions(metadata.permissions())?;
+    }
+    file.write_all(text.as_bytes())?;
+    file.as_file().sync_all()?;
+    file.persist(target).map(drop).map_err(|failed| failed.error)
+}

@@ -1,0 +1,92 @@
+//! Keeps Redis's passwords out of the rule text that the API shows, and puts them back on an edit.
+
+use std::ops::Range;
+
+use axum::http::StatusCode;
+
+use crate::problem::Problem;
+
+const MARK: &str = "<hidden-";
+
+/// Where each Redis URL stands, from after its `://`. Comments are searched too.
+fn urls(text: &str) -> Vec<Range<usize>> {
+    let mut found: Vec<Range<usize>> = Vec::new();
+    for (at, _) in text.match_indices("://") {
+        let before = text[..at]
+            .trim_end_matches(|letter: char| letter.is_ascii_alphabetic() || letter == '+');
+        let scheme = text[before.len()..at].to_ascii_lowercase();
+        if found.last().is_some_and(|last| at < last.end)
+            || !["redis", "valkey", "unix"].iter().any(|name| scheme.contains(name))
+        {
+            continue;
+        }
+        let quote = before
+            .trim_end_matches(' ')
+            .chars()
+            .next_back()
+            .filter(|last| matches!(last, '"' | '\''));
+        let (start, mut is_escaped) = (at + 3, false);
+        let ends = |letter: char| {
+            let is_end = letter == '\n'
+                || quote.map_or(letter.is_whitespace(), |quote| letter == quote && !is_escaped);
+            is_escaped = quote == Some('"') && letter == '\\' && !is_escaped;
+            is_end
+        };
+        found.push(start..text[start..].find(ends).map_or(text.len(), |length| start + length));
+    }
+    found
+}
+
+/// The `number`th URL without its credentials, if it has any.
+fn masked(url: &str, number: usize) -> Option<String> {
+    match (
+        url.split_once('?')
+            .filter(|(address, query)| !address.contains(':') && query.contains("pass")),
+        url.rsplit_once('@'),
+    ) {
+        (Some((socket, _)), _) => Some(format!("{socket}?{MARK}{number}>")),
+        (None, Some((_, host))) => Some(format!("{MARK}{number}>@{host}")),
+        (None, None) => None,
+    }
+}
+
+fn replace<E>(
+    text: &str,
+    mut change: impl FnMut(usize, Range<usize>) -> Result<Option<String>, E>,
+) -> Result<String, E> {
+    let (mut changed, mut copied) = (String::with_capacity(text.len()), 0);
+    for (number, range) in (1..).zip(urls(text)) {
+        if let Some(replacement) = change(number, range.clone())? {
+            changed.extend([&text[copied..range.start], &replacement]);
+            copied = range.end;
+        }
+    }
+    Ok(changed + &text[copied..])
+}
+
+pub(crate) fn hide(text: &str) -> String {
+    let Ok(hidden) =
+        replace::<std::convert::Infallible>(text, |number, range| Ok(masked(&text[range], number)));
+    hidden
+}
+
+/// A password goes back only to the address that it came from, or an edit could send it elsewhere.
+pub(crate) fn restore(edited: &str, original: &str) -> Result<String, Problem> {
+    let known: std::collections::HashMap<String, &str> = (1..)
+        .zip(urls(original))
+        .filter_map(|(number, range)| {
+            Some((masked(&original[range.clone()], number)?, &original[range]))
+        })
+        .collect();
+    replace(edited, |_, range| match known.get(&edited[range.clone()]) {
+        Some(url) => Ok(Some((*url).to_owned())),
+        None if edited[range.clone()].contains(MARK) => {
+            let problem = Problem::new(
+                StatusCode::UNPROCESSABLE_ENTITY,
+                "the Redis address has changed, so type its password again",
+            );
+            Err(problem.on_line(edited[..range.start].matches('\n').count() + 1))
+        }
+        None => Ok(None),
+    })
+}
