@@ -22,6 +22,8 @@ mod clock;
 pub mod cluster;
 mod engine;
 mod event;
+#[cfg(all(test, sentinel_loom))]
+mod loom_tests;
 mod matching;
 pub mod overload;
 mod refusal;

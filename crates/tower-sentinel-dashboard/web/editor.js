@@ -6,13 +6,25 @@ const CODE_PADDING = 10;
 // A JSON string is a TOML string too, but for DEL.
 const tomlString = (text) => JSON.stringify(text).replaceAll("\x7f", "\\u007f");
 
-function ruleFor({ name, last_second: last }) {
+function fieldsFor({ name, last_second: last }) {
   const isPattern = /^[A-Z]+ \//.test(name);
   const outbound = name.match(/^([A-Z]+) ([^/ ]+)(\/.*)$/);
   let resource = isPattern || !/[*/]/.test(name) ? tomlString(name) : `{ name = ${tomlString(name)} }`;
   if (outbound) resource = `{ host = ${tomlString(outbound[2])}, path = ${tomlString(`${outbound[1]} ${outbound[3]}`)} }`;
-  if (name === "(other)") resource = '"*"  # every request: those with no name cannot be singled out';
-  return `[[rule]]\nresource = ${resource}\nwindow = { rate = "${Math.max(100, 2 * (last?.passed ?? 0))}/s" }\n`;
+  // What has no name cannot be singled out.
+  if (name === "(other)") resource = '"*"';
+  return [`resource = ${resource}`, `window = { rate = "${Math.max(100, 2 * (last?.passed ?? 0))}/s" }`];
+}
+
+// The text before and after the end of a new rule. A file that lists its rules inline must go on so.
+function withRule(text, fields) {
+  const list = /^[ \t]*rule[ \t]*=[ \t]*\[(?!\s*\])/m.exec(text);
+  if (list) {
+    const at = list.index + list[0].length;
+    return [`${text.slice(0, at)}\n  { ${fields.join(", ")} },`, text.slice(at).replace(/^[ \t]*(?=\S)/, "\n  ")];
+  }
+  const before = text.replace(/^[ \t]*rule[ \t]*=[ \t]*\[\s*\]/m, "").trimEnd();
+  return [`${before}${before && "\n\n"}[[rule]]\n${fields.join("\n")}`, "\n"];
 }
 
 function createEditor() {
@@ -105,14 +117,14 @@ function createEditor() {
       if (!isEdited()) await load();
     },
 
-    // Appends a rule and selects its number, to be typed over.
+    // Adds a rule and selects its number, to be typed over.
     addLimit(resource) {
-      const before = text.value.replace(/^rule\s*=\s*\[\s*\]\s*$/m, "").trimEnd();
-      text.value = `${before}${before && "\n\n"}${ruleFor(resource)}`;
-      const end = text.value.lastIndexOf('/s"');
+      const [before, after] = withRule(text.value, fieldsFor(resource));
+      const end = before.lastIndexOf('/s"');
+      text.value = before + after;
       text.focus();
-      text.setSelectionRange(text.value.lastIndexOf('"', end) + 1, end);
-      text.scrollTop = text.scrollHeight;
+      text.setSelectionRange(before.lastIndexOf('"', end) + 1, end);
+      text.scrollTop = before.split("\n").length * CODE_LINE - text.clientHeight / 2;
       draw();
       validate();
     },

@@ -12,6 +12,12 @@ use crate::time::{MILLISECOND, Nanos, SECOND};
 /// A window's throughput tops out at period / (period + life), which is 95% for one second.
 const LONGEST_LIFE: Nanos = 50 * MILLISECOND;
 
+/// A limit too small to lease cannot spare a token that lapses on its way, as one can behind a new
+/// connection. It gets a small part of `scale`, the time in which it would miss the token.
+fn with_grace(life: Nanos, largest: u64, scale: Nanos) -> (Nanos, u64) {
+    (if largest == 0 { life.max((scale / 16).min(500 * MILLISECOND)) } else { life }, largest)
+}
+
 pub(crate) trait Divisible: Strategy + Copy + PartialEq {
     /// Its rate multiplied by `times / over`.
     fn scale(&self, times: u32, over: u32) -> Self;
@@ -38,7 +44,11 @@ impl Divisible for Window {
 
     fn lease(&self) -> (Nanos, u64) {
         let life = (self.period / 20).min(LONGEST_LIFE);
-        (life, (self.limit as f64 * life as f64 / self.period as f64) as u64)
+        with_grace(
+            life,
+            (self.limit as f64 * life as f64 / self.period as f64) as u64,
+            self.period / 8,
+        )
     }
 }
 
@@ -54,7 +64,11 @@ impl Divisible for Bucket {
     /// Leased tokens take up room in the bucket until they lapse, so a small one cannot lease.
     fn lease(&self) -> (Nanos, u64) {
         let refill = self.per_nano * LONGEST_LIFE as f64;
-        (LONGEST_LIFE, if self.burst >= 2.0 * refill { refill as u64 } else { 0 })
+        with_grace(
+            LONGEST_LIFE,
+            if self.burst >= 2.0 * refill { refill as u64 } else { 0 },
+            self.per_nano.recip() as Nanos,
+        )
     }
 }
 

@@ -51,12 +51,37 @@ struct Round {
     /// Dropped by their callers when already slow.
     given_up: u32,
     latency: f64,
+    slow: Slow,
     /// It overlaps a recheck, so its throughput says nothing.
     rechecked: bool,
 }
 
+/// The samples above the target.
+#[derive(Clone, Copy, Debug, Default)]
+struct Slow {
+    count: f64,
+    sum: f64,
+    least: f64,
+}
+
+impl Slow {
+    fn add(&mut self, latency: f64) {
+        *self = Self {
+            count: self.count + 1.0,
+            sum: self.sum + latency,
+            least: if self.count > 0.0 { self.least.min(latency) } else { latency },
+        };
+    }
+
+    /// Calls behind one queue all wait about as long. Calls that just vary a lot do not.
+    fn is_clustered(self) -> bool {
+        self.least * self.count >= 0.65 * self.sum
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 struct Summary {
+    waits_alike: bool,
     latency: f64,
     throughput: f64,
     in_flight: f64,
@@ -89,7 +114,8 @@ fn with_headroom(calls: f64) -> f64 {
 
 impl Route {
     fn end_round(&mut self, now: Timestamp) -> Option<(Summary, f64, bool)> {
-        let Round { start, admitted, refused, answered, given_up, latency, rechecked } = self.round;
+        let Round { start, admitted, refused, answered, given_up, latency, slow, rechecked } =
+            self.round;
         let (samples, length) = (f64::from(answered + given_up), now - start);
         let enough =
             self.limit.as_ref().map_or(SAMPLES_A_ROUND, |limit| limit.calls.min(SAMPLES_A_ROUND));
@@ -99,6 +125,7 @@ impl Route {
         }
         self.round = Round { start: now, ..Round::default() };
         let summary = Summary {
+            waits_alike: slow.is_clustered(),
             latency: latency / samples,
             throughput: f64::from(answered) / seconds(length),
             in_flight: self.in_flight.into(),
@@ -127,7 +154,7 @@ impl Route {
             && round.in_flight >= 4.0 * explained + 2.0 * LEAST_QUEUE;
         if round.throughput > 1.2 * first.throughput && !round.callers_give_up {
             self.suspicion = Some(round);
-        } else if piles_up || slows_down || round.callers_give_up {
+        } else if round.callers_give_up || ((piles_up || slows_down) && round.waits_alike) {
             let capacity = round.throughput.max(first.throughput);
             self.suspicion = None;
             self.limit = Some(Box::new(Limit {
@@ -249,6 +276,9 @@ impl Strategy for Downstream {
         };
         if let Some((latency, gave_up)) = sample {
             route.round.latency += latency;
+            if target.is_some_and(|target| latency > target) {
+                route.round.slow.add(latency);
+            }
             *(if gave_up { &mut route.round.given_up } else { &mut route.round.answered }) += 1;
         }
         if let Some(recheck) = route

@@ -50,9 +50,17 @@ macro_rules! bad {
 /// The candidate that `word` is most likely a misspelling of.
 pub fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let word: String = word.chars().take(64).flat_map(char::to_lowercase).collect();
+    // Jaro's measure misses a swap of two letters in a very short word.
+    let likeness = |other: &str| {
+        strsim::jaro(&word, other).max(if strsim::osa_distance(&word, other) == 1 {
+            0.8
+        } else {
+            0.0
+        })
+    };
     candidates
         .into_iter()
-        .map(|candidate| (strsim::jaro(&word, &candidate.to_lowercase()), candidate))
+        .map(|candidate| (likeness(&candidate.to_lowercase()), candidate))
         .filter(|(likeness, _)| *likeness > 0.75)
         .max_by(|a, b| a.0.total_cmp(&b.0))
         .map(|(_, candidate)| candidate)

@@ -6,6 +6,8 @@ mod report;
 mod resource;
 mod top_keys;
 
+#[cfg(all(test, sentinel_loom))]
+pub(crate) use counters::Totals;
 pub(crate) use counters::{Counter, Shard, Writer};
 pub use counters::{Counts, Histogram};
 pub(crate) use registry::{Registry, SHARED_NAME};

@@ -23,6 +23,12 @@ impl RulesError {
     /// An error with only a message, as from a [`RuleSource`](crate::RuleSource).
     pub fn new(message: impl fmt::Display) -> Self {
         let mut message = message.to_string();
+        // A URL in the wrong field is quoted back, and its password would be too.
+        if let Some((start, end)) =
+            message.find("://").zip(message.rfind('@')).filter(|(start, end)| start < end)
+        {
+            message.replace_range(start + 3..end, "…");
+        }
         let length = message.chars().count();
         if length > LONGEST_MESSAGE {
             let (start, end) = (

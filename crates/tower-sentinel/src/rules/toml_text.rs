@@ -106,20 +106,7 @@ fn reword(message: &str) -> String {
     let reworded = plain.iter().find_map(|(name, words)| {
         Some(format!("{}expected {words}", message.strip_suffix(name)?.strip_suffix("expected ")?))
     });
-    let reworded = reworded.unwrap_or_else(|| message.to_owned());
-    // A URL in the wrong place is quoted back, and its password would be too.
-    if reworded.contains("://") {
-        format!(
-            "expected {}",
-            reworded
-                .rsplit("expected ")
-                .next()
-                .filter(|end| !end.contains("://"))
-                .unwrap_or("something other than a URL")
-        )
-    } else {
-        reworded
-    }
+    reworded.unwrap_or_else(|| message.to_owned())
 }
 
 /// The line of the field at fault, or of as much of the way to it as was written.

@@ -1,0 +1,86 @@
+use std::time::Duration;
+
+use proptest::prelude::*;
+
+use crate::support::*;
+
+const WARMING: &str =
+    "bucket = { rate = '100/s', burst = 200, warm_up = { from = '50/s', over = '10s' } }";
+
+#[test]
+fn it_starts_full_refills_at_its_rate_and_drops_the_surplus() {
+    let rig = Rig::one("bucket = { rate = '100/s', burst = 200 }");
+    assert_eq!(rig.burst(201), 200);
+    assert_eq!(rig.refusal(&costing(3)).retry_after(), Some(ms(30)));
+    assert_eq!(rig.at(250).burst(99), 25);
+    assert_eq!(rig.at(3_600_000).burst(999), 200);
+}
+
+#[test]
+fn traffic_at_exactly_the_rate_passes_with_no_burst_to_spare() {
+    assert_eq!(Rig::one("bucket = { rate = '1000/s', burst = 1 }").steady(1000, 30), [1000; 30]);
+}
+
+#[test]
+fn it_warms_evenly_and_is_cold_again_after_idling() {
+    let rig = Rig::one(WARMING);
+    assert_eq!(rig.burst(200), 50);
+    assert_eq!(rig.refusal(&costing(2)).retry_after(), Some(ms(40)));
+    let seconds = rig.steady(1000, 12);
+    for (second, expected) in [(0, 52), (4, 72), (5, 77), (9, 97), (10, 100), (11, 100)] {
+        assert!(seconds[second].abs_diff(expected) <= 1, "{seconds:?}");
+    }
+    assert_eq!(rig.after(ms(5000)).rule().warmth, Some(0.5));
+    assert_eq!(rig.burst(300), 125);
+    assert_eq!(rig.after(ms(60_000)).burst(200), 50);
+}
+
+#[test]
+fn traffic_below_the_cold_rate_cools_it_and_traffic_at_that_rate_warms_it() {
+    let rig = Rig::one(WARMING);
+    rig.steady(50, 11);
+    assert_eq!(rig.rule().warmth, Some(1.0));
+    rig.steady(25, 4);
+    assert!((rig.rule().warmth.unwrap() - 0.6).abs() < 1e-9);
+    rig.steady(25, 10);
+    assert_eq!(rig.burst(200), 50);
+}
+
+#[test]
+fn a_call_too_big_for_a_cold_bucket_has_no_known_retry_time() {
+    let refusal = Rig::one(WARMING).refusal(&costing(51));
+    assert_eq!((refusal.retry_after(), refusal.is_final()), (None, false));
+}
+
+#[test]
+fn keys_share_one_warmth() {
+    let rig = Rig::one(&format!("key = 'origin'\n{WARMING}"));
+    rig.steady(100, 11);
+    assert_eq!(rig.admitted(&from("newcomer"), 300), 200);
+}
+
+proptest! {
+    #![proptest_config(seeded(200))]
+
+    #[test]
+    fn it_agrees_with_whole_number_arithmetic(
+        rate in 1u64..5000,
+        burst in 1u64..300,
+        arrivals in prop::collection::vec((prop_oneof![0u64..3, 0u64..2000], 1u32..8), 1..300),
+    ) {
+        let rig = Rig::one(&format!("bucket = {{ rate = '{rate}/min', burst = {burst} }}"));
+        // In sixty-thousandths of a token, so that a millisecond adds `rate`.
+        let mut level = burst * 60_000;
+        for (pause, cost) in arrivals {
+            level = (level + pause * rate).min(burst * 60_000);
+            let left = level.checked_sub(u64::from(cost) * 60_000);
+            let decided = rig.after(ms(pause)).offer(&costing(cost));
+            prop_assert_eq!(decided.is_ok(), left.is_some());
+            if let Some(retry) = decided.err().and_then(|refusal| refusal.retry_after()) {
+                let exact = Duration::from_nanos((u64::from(cost) * 60_000 - level) * 1_000_000 / rate);
+                prop_assert!(retry.abs_diff(exact) < Duration::from_micros(1));
+            }
+            level = left.unwrap_or(level);
+        }
+    }
+}

@@ -1,0 +1,15 @@
+//! The engine's promises, on the manual clock.
+#![cfg(not(sentinel_loom))]
+
+mod breaker;
+mod bucket;
+mod combined;
+mod keys;
+mod matching;
+mod model;
+mod overload;
+mod queue;
+mod reload;
+mod statistics;
+mod support;
+mod window;

@@ -1,0 +1,219 @@
+//! The whole engine against a model that is too simple to be wrong: lists and whole numbers.
+
+use std::collections::HashMap;
+
+use proptest::prelude::*;
+use tower_sentinel_core::{Decision, Entry, Waiting};
+
+use crate::support::*;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Kind {
+    Window,
+    Bucket,
+    Queue,
+    Concurrency,
+    Breaker,
+}
+
+/// Its identity: the kind, whether it is only on `/a`, and whether it is keyed by origin.
+type Identity = (Kind, bool, bool);
+/// A rule's lifetime, its identity and a key.
+type Budget = (usize, Identity, u8);
+
+#[derive(Clone, Debug)]
+enum Step {
+    Call { on_a: bool, origin: u8 },
+    End { which: usize, failed: bool },
+    Cancel(usize),
+    Pass(u64),
+    Reload(Vec<(Identity, u64)>),
+}
+
+#[derive(Default)]
+struct State {
+    admissions: Vec<u64>,
+    /// A bucket's missing thousandths of a token.
+    missing: u64,
+    last_slot: Option<u64>,
+    in_flight: u64,
+    errors: u64,
+    is_open: bool,
+}
+
+enum Live {
+    Running(Entry, Vec<(Budget, u64)>),
+    Queued(Box<Waiting>, u64, Vec<(Budget, u64)>),
+}
+
+#[derive(Default)]
+struct Model {
+    now: u64,
+    rules: Vec<(usize, Identity, u64)>,
+    lifetimes: usize,
+    states: HashMap<Budget, State>,
+}
+
+fn text(rules: &[(Identity, u64)]) -> String {
+    let rule = |&((kind, on_a, keyed), amount): &(Identity, u64)| {
+        let strategy = match kind {
+            Kind::Window => format!("window = {{ rate = '{amount}/s' }}"),
+            Kind::Bucket => format!("bucket = {{ rate = '2/s', burst = {amount} }}"),
+            Kind::Queue => {
+                format!("queue = {{ rate = '1/100ms', max_wait = '{}ms' }}", amount * 50)
+            }
+            Kind::Concurrency => format!("concurrency = {{ limit = {amount} }}"),
+            Kind::Breaker => format!(
+                "breaker = {{ max_errors = {amount}, min_requests = 1, window = '1h', open_for = '1h' }}"
+            ),
+        };
+        format!(
+            "{{ resource = '{}', {} {strategy} }},",
+            if on_a { "/a" } else { "*" },
+            if keyed { "key = 'origin'," } else { "" }
+        )
+    };
+    format!("rule = [{}]", rules.iter().map(rule).collect::<String>())
+}
+
+impl Model {
+    fn reload(&mut self, rules: &[(Identity, u64)]) {
+        self.lifetimes += 1;
+        let lifetime = |identity| {
+            self.rules.iter().find(|old| old.1 == identity).map_or(self.lifetimes, |old| old.0)
+        };
+        self.rules = rules
+            .iter()
+            .map(|&(identity, amount)| (lifetime(identity), identity, amount))
+            .collect();
+    }
+
+    fn take_permits(&mut self, budgets: &[(Budget, u64)]) -> bool {
+        let is_free = budgets.iter().all(|(budget, amount)| {
+            let state = self.states.entry(*budget).or_default();
+            !state.is_open && (budget.1.0 != Kind::Concurrency || state.in_flight < *amount)
+        });
+        budgets
+            .iter()
+            .filter(|_| is_free)
+            .for_each(|(budget, _)| self.states.entry(*budget).or_default().in_flight += 1);
+        is_free
+    }
+
+    fn arrive(&mut self, budgets: &[(Budget, u64)]) -> Option<u64> {
+        let (now, mut wait) = (self.now, 0);
+        let slot = |state: &State| state.last_slot.map_or(now, |last| now.max(last + 100));
+        for (budget, amount) in budgets {
+            let state = self.states.entry(*budget).or_default();
+            let fits = match budget.1.0 {
+                Kind::Window => {
+                    (state.admissions.iter().filter(|at| **at + 1000 > now).count() as u64)
+                        < *amount
+                }
+                Kind::Bucket => state.missing + 1000 <= amount * 1000,
+                Kind::Queue => slot(state) - now <= amount * 50,
+                Kind::Concurrency | Kind::Breaker => !state.is_open,
+            };
+            fits.then_some(())?;
+            wait = wait.max(if budget.1.0 == Kind::Queue { slot(state) - now } else { 0 });
+        }
+        (wait > 0 || self.take_permits(budgets)).then_some(())?;
+        for (budget, _) in budgets {
+            let state = self.states.entry(*budget).or_default();
+            state.admissions.push(now);
+            state.missing += 1000;
+            state.last_slot = Some(slot(state));
+        }
+        Some(wait)
+    }
+
+    fn end(&mut self, budgets: &[(Budget, u64)], failed: Option<bool>) {
+        for (budget, amount) in budgets {
+            let state = self.states.entry(*budget).or_default();
+            state.in_flight -= 1;
+            state.errors += u64::from(failed == Some(true));
+            state.is_open |=
+                budget.1.0 == Kind::Breaker && failed.is_some() && state.errors > *amount;
+        }
+    }
+}
+
+fn rule_sets() -> impl Strategy<Value = Vec<(Identity, u64)>> {
+    let kinds = prop::sample::select(vec![
+        Kind::Window,
+        Kind::Bucket,
+        Kind::Queue,
+        Kind::Concurrency,
+        Kind::Breaker,
+    ]);
+    prop::collection::vec(((kinds, any::<bool>(), any::<bool>()), 1u64..7), 0..8).prop_map(|all| {
+        (0..all.len())
+            .filter(|&at| all[..at].iter().all(|earlier| earlier.0 != all[at].0))
+            .map(|at| all[at])
+            .collect()
+    })
+}
+
+fn steps() -> impl Strategy<Value = Step> {
+    prop_oneof![
+        20 => (any::<bool>(), 0u8..3).prop_map(|(on_a, origin)| Step::Call { on_a, origin }),
+        8 => (any::<usize>(), prop::bool::weighted(0.3)).prop_map(|(which, failed)| Step::End { which, failed }),
+        4 => any::<usize>().prop_map(Step::Cancel),
+        8 => (0u64..400).prop_map(Step::Pass),
+        1 => rule_sets().prop_map(Step::Reload),
+    ]
+}
+
+proptest! {
+    #![proptest_config(seeded(300))]
+
+    #[test]
+    fn the_engine_decides_as_the_model_does(first in rule_sets(), steps in prop::collection::vec(steps(), 1..250)) {
+        let (rig, mut model, mut live) = (Rig::new(&text(&first)), Model::default(), Vec::new());
+        model.reload(&first);
+        for step in steps {
+            match step {
+                Step::Call { on_a, origin } => {
+                    let applying = model.rules.iter().filter(|(_, identity, _)| on_a || !identity.1);
+                    let budgets: Vec<_> = applying.map(|&(life, identity, amount)| ((life, identity, if identity.2 { origin } else { 0 }), amount)).collect();
+                    let call = Request { origin: Some(origin.to_string()), ..get(if on_a { "/a" } else { "/b" }) };
+                    match (rig.engine.decide(&call), model.arrive(&budgets)) {
+                        (Decision::Pass(entry), Some(0)) => live.push(Live::Running(entry, budgets)),
+                        (Decision::Wait(waiting), Some(wait)) if waiting.remaining() == ms(wait) => live.push(Live::Queued(waiting, model.now + wait, budgets)),
+                        (Decision::Refuse(_), None) => {}
+                        (_, expected) => prop_assert!(false, "the model says {:?}", expected),
+                    }
+                }
+                Step::End { which, .. } | Step::Cancel(which) if !live.is_empty() => {
+                    if let Live::Running(mut entry, budgets) = live.remove(which % live.len()) {
+                        let failed = if let Step::End { failed, .. } = step { Some(failed) } else { None };
+                        failed.into_iter().for_each(|failed| entry.answered(failed, false));
+                        model.end(&budgets, failed);
+                    }
+                }
+                Step::Pass(time) => {
+                    model.now += time;
+                    model.states.values_mut().for_each(|state| state.missing = state.missing.saturating_sub(2 * time));
+                    rig.at(model.now);
+                    for call in std::mem::take(&mut live) {
+                        match call {
+                            Live::Queued(waiting, due, budgets) if due <= model.now => {
+                                let entry = waiting.resume().ok();
+                                prop_assert_eq!(entry.is_some(), model.take_permits(&budgets));
+                                live.extend(entry.map(|entry| Live::Running(entry, budgets)));
+                            }
+                            other => live.push(other),
+                        }
+                    }
+                }
+                Step::Reload(new) => {
+                    rig.engine.replace(rules(&text(&new)));
+                    model.reload(&new);
+                }
+                Step::End { .. } | Step::Cancel(_) => {}
+            }
+        }
+        let in_flight: u64 = rig.engine.stats().resources.iter().map(|resource| resource.in_flight).sum();
+        prop_assert_eq!(in_flight as usize, live.iter().filter(|call| matches!(call, Live::Running(..))).count());
+    }
+}

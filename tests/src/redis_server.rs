@@ -1,0 +1,112 @@
+use std::process::{Command, Stdio};
+
+use tempfile::TempDir;
+
+use crate::{Process, free_port, ms};
+
+/// A `redis-server` of our own, which keeps nothing on disk.
+pub struct RedisServer {
+    pub port: u16,
+    arguments: Vec<String>,
+    process: Option<Process>,
+    folder: TempDir,
+}
+
+impl RedisServer {
+    pub fn start(arguments: &[&str]) -> Self {
+        let arguments = arguments.iter().map(|argument| argument.to_string()).collect();
+        let mut server = Self {
+            port: free_port(),
+            arguments,
+            process: None,
+            folder: tempfile::tempdir().unwrap(),
+        };
+        server.restart();
+        server
+    }
+
+    /// Three masters, each with a third of the slots.
+    pub fn start_cluster() -> [Self; 3] {
+        let buses = [0; 3].map(|_| free_port());
+        let masters = buses.map(|bus| {
+            Self::start(&["--cluster-enabled", "yes", "--cluster-port", &bus.to_string()])
+        });
+        for (master, slots) in masters.iter().zip(["0 5460", "5461 10922", "10923 16383"]) {
+            master.run::<()>(&format!("CLUSTER ADDSLOTSRANGE {slots}"));
+            master.run::<()>(&format!("CLUSTER MEET 127.0.0.1 {} {}", masters[0].port, buses[0]));
+        }
+        wait(|| {
+            masters
+                .iter()
+                .all(|master| master.run::<String>("CLUSTER INFO").contains("cluster_state:ok"))
+        });
+        masters
+    }
+
+    pub fn restart(&mut self) {
+        self.stop();
+        let mut command = Command::new(
+            std::env::var("REDIS_SERVER").unwrap_or_else(|_| "redis-server".to_owned()),
+        );
+        command
+            .args(["--bind", "127.0.0.1", "--save", "", "--port", &self.port.to_string()])
+            .args(&self.arguments);
+        self.process = Some(Process(
+            command
+                .current_dir(&self.folder)
+                .stdout(Stdio::null())
+                .spawn()
+                .expect("redis-server is on the PATH"),
+        ));
+        wait(|| std::net::TcpStream::connect(("127.0.0.1", self.port)).is_ok());
+    }
+
+    pub fn stop(&mut self) {
+        self.process = None;
+    }
+
+    /// `STOP` makes it hang, and `CONT` go on.
+    pub fn signal(&self, name: &str) {
+        let id = self.process.as_ref().unwrap().0.id();
+        assert!(
+            Command::new("sh")
+                .args(["-c", &format!("kill -{name} {id}")])
+                .status()
+                .unwrap()
+                .success()
+        );
+    }
+
+    pub fn url(&self) -> String {
+        format!("redis://127.0.0.1:{}", self.port)
+    }
+
+    pub fn connect(&self) -> redis::Connection {
+        redis::Client::open(self.url()).unwrap().get_connection().unwrap()
+    }
+
+    pub fn run<T: redis::FromRedisValue>(&self, command: &str) -> T {
+        redis::Cmd::new()
+            .arg(command.split(' ').collect::<Vec<_>>())
+            .query(&mut self.connect())
+            .unwrap()
+    }
+
+    /// How many scripts clients have called.
+    pub fn script_calls(&self) -> u64 {
+        let calls = |line: &str| {
+            line.strip_prefix("cmdstat_eval")?.split(['=', ',']).nth(1)?.parse::<u64>().ok()
+        };
+        self.run::<String>("INFO commandstats").lines().filter_map(calls).sum()
+    }
+}
+
+fn wait(holds: impl Fn() -> bool) {
+    assert!(
+        (0..2000).any(|_| holds() || {
+            std::thread::sleep(ms(10));
+            false
+        }),
+        "Redis did not come up"
+    );
+}

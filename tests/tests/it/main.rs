@@ -1,0 +1,16 @@
+//! The product as its users meet it.
+
+mod browser;
+mod callers;
+mod cluster;
+mod dashboard;
+mod extension_points;
+mod grpc;
+mod lifecycle;
+mod live_rules;
+mod metrics;
+mod mounting;
+mod overload;
+mod parsers;
+mod rule_files;
+mod sentinel_json;
