@@ -1,8 +1,9 @@
 //! What the benchmarks share.
 
-use std::time::Instant;
+pub mod plot;
 
-use tower_sentinel::{Rules, SentinelLayer};
+use std::process::Command;
+use std::time::Instant;
 
 /// Benchmarks are the one place that must read the real clock.
 #[allow(clippy::disallowed_methods)]
@@ -25,9 +26,28 @@ pub fn median(samples: &[f64]) -> f64 {
     quantile(samples, 0.5)
 }
 
-/// A layer with these rules.
-pub fn layer(rules: &str) -> SentinelLayer {
-    SentinelLayer::new(Rules::from_toml(rules).expect("the benchmark's rules are valid"))
+/// This process's resident memory, in bytes.
+pub fn resident_bytes() -> f64 {
+    let status = std::fs::read_to_string("/proc/self/status").expect("the benchmarks run on Linux");
+    let kibibytes = status.lines().find_map(|line| {
+        line.strip_prefix("RssAnon:")?.split_whitespace().next()?.parse::<f64>().ok()
+    });
+    1024.0 * kibibytes.expect("the kernel reports RssAnon")
+}
+
+/// The part that this process was started to play, if [`in_role`] started it.
+pub fn role() -> Option<String> {
+    std::env::var("BENCH_ROLE").ok()
+}
+
+/// A command that runs this benchmark again in another part, on the first core.
+pub fn in_role(role: &str) -> Command {
+    let mut command = Command::new("taskset");
+    command
+        .args(["-c", "0"])
+        .arg(std::env::current_exe().expect("it has a path"))
+        .env("BENCH_ROLE", role);
+    command
 }
 
 /// Whether the command line asks for the case with this name. With no words, it asks for all.

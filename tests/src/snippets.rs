@@ -1,1 +1,16 @@
+//! The docs' Rust snippets, as doc tests. `tests/it/docs.rs` checks their TOML.
 
+macro_rules! pages {
+    ($($name:ident: $path:literal,)+) => {
+        $(#[doc = include_str!(concat!("../../", $path))] mod $name {})+
+    };
+}
+
+pages! {
+    readme: "README.md",
+    readme_in_chinese: "README.zh-CN.md",
+    integrations: "docs/integrations.md",
+    operations: "docs/operations.md",
+    dashboard: "docs/dashboard.md",
+    migrating: "docs/migrating.md",
+}

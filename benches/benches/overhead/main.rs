@@ -16,8 +16,8 @@ use http::{HeaderValue, Request, Response, Uri};
 use tower::{Layer, Service};
 use tower_governor::key_extractor::{GlobalKeyExtractor, PeerIpKeyExtractor};
 use tower_sentinel::Rules;
-use tower_sentinel_benches::layer;
 use tower_sentinel_core::{Decision, Engine, Target};
+use tower_sentinel_tests::layer;
 
 use crate::harness::{row, runner, serve};
 use crate::peers::{ByApiKey, ByPath, SentinelCore};
@@ -113,6 +113,22 @@ fn services() {
         ByPath,
         200,
         to(DEEP.1)
+    );
+    let uris: &[Uri] = (0..10_000)
+        .map(|id| Uri::from_static(DEEP.1.replace("1234", &id.to_string()).leak()))
+        .collect::<Vec<_>>()
+        .leak();
+    against_governor!(
+        "deep path, 10,000 different ids",
+        10_000,
+        rule(DEEP.0, WINDOW),
+        ByPath,
+        200,
+        move |number| {
+            let mut request = Request::new(());
+            *request.uri_mut() = uris[scattered(number, uris.len())].clone();
+            request
+        }
     );
     against_governor!(
         "one global bucket",
@@ -272,6 +288,15 @@ fn frameworks() {
                 .collect()
         });
     }
+    row("axum, per-IP bucket, 10,000 clients", 10_000, || {
+        let (app, plain) =
+            (Router::<()>::new().route(PATH, get(async || "ok")), from_clients(10_000));
+        let request = move |number| plain(number).map(|()| Body::empty());
+        let ours = layer(&rule(PATH, &format!("key = 'ip'\n{BUCKET}")));
+        let apps =
+            [app.clone(), app.clone().layer(ours), app.layer(governor!(PeerIpKeyExtractor, true))];
+        apps.into_iter().map(|app| serve(app.with_state::<()>(()), 200, request.clone())).collect()
+    });
     row("tonic, unary", 1000, || {
         const CHECK: &str = "/grpc.health.v1.Health/Check";
         let routes =

@@ -4,6 +4,7 @@ mod browser;
 mod callers;
 mod cluster;
 mod dashboard;
+mod docs;
 mod extension_points;
 mod grpc;
 mod lifecycle;

@@ -1,0 +1,240 @@
+//! Loading, watching, scraping, replaying, idling, and throughput under wrk.
+
+use std::fmt::Write as _;
+use std::io::Write as _;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use axum::{Router, routing::get};
+use futures_util::FutureExt;
+use tower_sentinel::{Rules, SentinelLayer};
+use tower_sentinel_benches::{in_role, is_wanted, median, now, quantile, role};
+use tower_sentinel_tests::{Process, free_port, layer, ms};
+
+fn milliseconds(work: impl FnOnce()) -> f64 {
+    let start = now();
+    work();
+    start.elapsed().as_secs_f64() * 1000.0
+}
+
+fn many_rules(count: usize) -> String {
+    (0..count).map(|number| format!("[[rule]]\nresource = \"GET /api/r{number}/{{id}}\"\nkey = \"ip\"\nwindow = {{ rate = \"100/s\" }}\n\n")).collect()
+}
+
+fn load() {
+    for count in [10_000, 100_000] {
+        let text = many_rules(count);
+        let sentinel = layer(&text).handle();
+        let times =
+            [0; 7].map(|_| milliseconds(|| sentinel.replace(Rules::from_toml(&text).unwrap())));
+        println!(
+            "load: {count} rules are read, validated and put in force in {:.0} ms",
+            median(&times)
+        );
+    }
+}
+
+fn watch() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "rule = []").unwrap();
+    let sentinel = SentinelLayer::watch(&file).unwrap().handle();
+    let edit = |count: usize| {
+        std::thread::sleep(ms(fastrand::u64(..200)));
+        milliseconds(|| {
+            std::fs::write(&file, many_rules(count)).unwrap();
+            assert!((0..5000).any(|_| sentinel.stats().rules.len() == count || {
+                std::thread::sleep(ms(1));
+                false
+            }));
+        })
+    };
+    let times: Vec<f64> = (1..=15).map(edit).collect();
+    println!(
+        "watch: an edit takes effect in {:.0} ms, at worst {:.0} ms",
+        median(&times),
+        quantile(&times, 1.0)
+    );
+}
+
+fn scrape() {
+    let (sentinel, names) = (
+        layer("rule = []").handle(),
+        (0..5000).map(|number| format!("GET /api/resource{number}/{{id}}")).collect::<Vec<_>>(),
+    );
+    let call = |name: &String| {
+        milliseconds(|| drop(sentinel.enter(name).now_or_never().unwrap().unwrap()))
+    };
+    names.iter().for_each(|name| _ = call(name));
+    std::thread::scope(|scope| {
+        let scraper = scope.spawn(|| {
+            [0; 21].map(|_| milliseconds(|| assert!(sentinel.metrics().len() > 1_000_000)))
+        });
+        let calls: Vec<f64> =
+            names.iter().cycle().take_while(|_| !scraper.is_finished()).map(call).collect();
+        let (scrape, [typical, slowest]) = (
+            median(&scraper.join().unwrap()),
+            [0.9999, 1.0].map(|share| 1000.0 * quantile(&calls, share)),
+        );
+        println!(
+            "scrape: 5,000 resources take {scrape:.0} ms; calls meanwhile take {typical:.0} µs at p99.99 and {slowest:.0} µs at worst"
+        );
+    });
+}
+
+fn replay() {
+    assert!(
+        Command::new(env!("CARGO"))
+            .args(["build", "--quiet", "--release", "-p", "tower-sentinel-cli"])
+            .status()
+            .unwrap()
+            .success()
+    );
+    let binary = std::env::current_exe().unwrap().parent().unwrap().with_file_name("sentinelctl");
+    let rules = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/shop/sentinel.toml");
+    for (format, lines) in [
+        ("JSON Lines", 500_000),
+        ("JSON Lines", 4_000_000),
+        ("access log", 500_000),
+        ("access log", 4_000_000),
+    ] {
+        let (mut file, mut text) = (tempfile::NamedTempFile::new().unwrap(), String::new());
+        for number in 0..lines {
+            let (at, ip) =
+                (number * 2, format!("198.18.{}.{}", fastrand::u8(..40), fastrand::u8(..)));
+            let target = [
+                "GET /api/users/",
+                "POST /login?n=",
+                "GET /search?q=",
+                "POST /orders?n=",
+                "GET /static/",
+            ][number % 5];
+            let (hour, minute, second, id) =
+                (at / 3_600_000, at / 60_000 % 60, at / 1000 % 60, fastrand::u16(..));
+            match format {
+                "JSON Lines" => writeln!(text, r#"{{"at_ms":{at},"resource":"{target}{id}","ip":"{ip}","latency_ms":12,"status":200}}"#),
+                _ => writeln!(text, r#"{ip} - - [02/Jan/2027:{hour:02}:{minute:02}:{second:02} +0000] "{target}{id} HTTP/1.1" 200 512 "-" "curl/8.0""#),
+            }
+            .unwrap();
+        }
+        file.write_all(text.as_bytes()).unwrap();
+        let mut peak = String::new();
+        let times = [0; 3].map(|_| {
+            milliseconds(|| {
+                let mut child = Command::new(&binary)
+                    .args(["replay", "--rules", rules])
+                    .arg(file.path())
+                    .stdout(Stdio::null())
+                    .stderr(Stdio::null())
+                    .spawn()
+                    .unwrap();
+                while child.try_wait().unwrap().is_none() {
+                    let status = std::fs::read_to_string(format!("/proc/{}/status", child.id()))
+                        .unwrap_or_default();
+                    status
+                        .lines()
+                        .filter_map(|line| line.strip_prefix("VmHWM:"))
+                        .for_each(|size| size.trim().clone_into(&mut peak));
+                    std::thread::sleep(ms(5));
+                }
+                assert!(child.wait().unwrap().success());
+            })
+        });
+        println!(
+            "replay: {format}, {lines} lines: {:.2} million a second, peak memory {peak}",
+            lines as f64 / median(&times) / 1000.0
+        );
+    }
+}
+
+/// The nanoseconds that all other threads have run for.
+fn background_time() -> f64 {
+    let others = std::fs::read_dir("/proc/self/task")
+        .unwrap()
+        .map(|task| task.unwrap().path())
+        .filter(|task| !task.ends_with(std::process::id().to_string()));
+    others
+        .filter_map(|task| {
+            std::fs::read_to_string(task.join("schedstat"))
+                .ok()?
+                .split(' ')
+                .next()?
+                .parse::<f64>()
+                .ok()
+        })
+        .sum()
+}
+
+fn idle() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, many_rules(1)).unwrap();
+    let layers: [(&str, &dyn Fn() -> SentinelLayer); 3] = [
+        ("plain rules", &|| layer(&many_rules(1))),
+        ("adaptive overload", &|| layer("overload = { adaptive = true }")),
+        ("a watched file", &|| SentinelLayer::watch(&file).unwrap()),
+    ];
+    for (name, make) in layers {
+        let app = Router::new().fallback(async || "ok").layer(make());
+        let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+        runtime.block_on(tower_sentinel_tests::web::statuses(&app, ["/"]));
+        std::thread::sleep(Duration::from_secs(5));
+        let before = background_time();
+        std::thread::sleep(Duration::from_secs(3));
+        println!(
+            "idle: with {name}, {:.0} µs of CPU a second",
+            (background_time() - before).abs() / 3000.0
+        );
+    }
+}
+
+fn wrk() {
+    let ports = [free_port(), free_port()];
+    let _server = Process(in_role(&format!("{} {}", ports[0], ports[1])).spawn().unwrap());
+    std::thread::sleep(ms(500));
+    let run = |port: u16| {
+        let output = Command::new("taskset")
+            .args(["-c", "1", "wrk", "-t1", "-c64", "-d1s", &format!("http://127.0.0.1:{port}/")])
+            .output()
+            .unwrap();
+        let text = String::from_utf8(output.stdout).unwrap();
+        assert!(!text.contains("Non-2xx"));
+        text.lines()
+            .find_map(|line| line.strip_prefix("Requests/sec:")?.trim().parse::<f64>().ok())
+            .expect("wrk is installed")
+    };
+    let rounds = [0; 21].map(|_| ports.map(run));
+    let ratios = rounds.map(|[bare, ours]| 100.0 * ours / bare);
+    let [low, middle, high] = [0.25, 0.5, 0.75].map(|share| quantile(&ratios, share));
+    println!(
+        "wrk: {:.0} requests a second bare, and {middle:.1}% of that with the layer (quartiles {low:.1} and {high:.1})",
+        median(&rounds.map(|round| round[0]))
+    );
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn serve_for_wrk(ports: &str) {
+    let app = Router::new().route("/", get(async || "ok"));
+    let apps = [
+        app.clone(),
+        app.layer(layer("rule = [{ resource = '/', window = { rate = '1000000000/s' } }]")),
+    ];
+    for (port, app) in ports.split(' ').zip(apps) {
+        let listener = tokio::net::TcpListener::bind(format!("127.0.0.1:{port}")).await.unwrap();
+        tokio::spawn(axum::serve(listener, app.into_make_service()).into_future());
+    }
+    tokio::time::sleep(Duration::from_secs(120)).await;
+}
+
+fn main() {
+    if let Some(ports) = role() {
+        return serve_for_wrk(&ports);
+    }
+    let cases: [(&str, fn()); 6] = [
+        ("idle", idle),
+        ("load", load),
+        ("watch", watch),
+        ("scrape", scrape),
+        ("replay", replay),
+        ("wrk", wrk),
+    ];
+    cases.into_iter().filter(|(name, _)| is_wanted(name)).for_each(|(_, run)| run());
+}
