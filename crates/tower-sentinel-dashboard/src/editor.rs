@@ -77,17 +77,24 @@ impl Editor {
     }
 
     fn load(&self, edited: &str, current: &str) -> Result<(Rules, String), Problem> {
-        let text = secrets::restore(edited, current)?;
-        let rules = self.sentinel.loader().toml(&text)?;
+        // The edit is judged before passwords go back in, so that no error can quote one.
+        let (text, loader) = (secrets::restore(edited, current)?, self.sentinel.loader());
+        let rules = loader.toml(edited)?;
+        if text == edited {
+            return Ok((rules, text));
+        }
         // `Debug` leaves out the one field where a password belongs.
-        let elsewhere = || format!("{:?}", rules.set());
-        if text != edited && secrets::hide(&elsewhere()) != elsewhere() {
-            return Err(Problem::new(
+        let same_but_for_redis = |restored: &Rules| {
+            format!("{:?}", restored.set().to_file()) == format!("{:?}", rules.set().to_file())
+        };
+        let restored = loader.toml(&text).ok().filter(same_but_for_redis);
+        let misplaced = || {
+            Problem::new(
                 StatusCode::UNPROCESSABLE_ENTITY,
                 "a hidden Redis URL can stand only in `redis` under [cluster]",
-            ));
-        }
-        Ok((rules, text))
+            )
+        };
+        Ok((restored.ok_or_else(misplaced)?, text))
     }
 
     /// Returns how many rules there would be.

@@ -6,12 +6,12 @@ use axum::http::StatusCode;
 
 use crate::problem::Problem;
 
-const MARK: &str = "<hidden-";
+const MARK: &str = "hidden-password-";
 
 /// Where each Redis URL stands, from after its `://`. Comments are searched too.
 fn urls(text: &str) -> Vec<Range<usize>> {
     let mut found: Vec<Range<usize>> = Vec::new();
-    for (at, _) in text.match_indices("://") {
+    for (at, _) in text.match_indices(":/") {
         let before = text[..at]
             .trim_end_matches(|letter: char| letter.is_ascii_alphabetic() || letter == '+');
         let scheme = text[before.len()..at].to_ascii_lowercase();
@@ -25,7 +25,7 @@ fn urls(text: &str) -> Vec<Range<usize>> {
             .chars()
             .next_back()
             .filter(|last| matches!(last, '"' | '\''));
-        let (start, mut is_escaped) = (at + 3, false);
+        let (start, mut is_escaped) = (at + 2 + usize::from(text[at..].starts_with("://")), false);
         let ends = |letter: char| {
             let is_end = letter == '\n'
                 || quote.map_or(letter.is_whitespace(), |quote| letter == quote && !is_escaped);
@@ -37,17 +37,21 @@ fn urls(text: &str) -> Vec<Range<usize>> {
     found
 }
 
-/// The `number`th URL without its credentials, if it has any.
-fn masked(url: &str, number: usize) -> Option<String> {
-    match (
-        url.split_once('?')
-            .filter(|(address, query)| !address.contains(':') && query.contains("pass")),
-        url.rsplit_once('@'),
-    ) {
-        (Some((socket, _)), _) => Some(format!("{socket}?{MARK}{number}>")),
-        (None, Some((_, host))) => Some(format!("{MARK}{number}>@{host}")),
+/// The URL with `stand_in` for its credentials, if it has any.
+fn masked(url: &str, stand_in: &str) -> Option<String> {
+    let (before, host) =
+        url.rsplit_once('@').map_or((None, url), |(credentials, host)| (Some(credentials), host));
+    match (before, url.split_once('?').filter(|(_, query)| query.contains("pass"))) {
+        (_, Some((address, _))) => {
+            Some(format!("{}?{stand_in}", masked(address, stand_in).as_deref().unwrap_or(address)))
+        }
+        (Some(_), None) => Some(format!("{stand_in}@{host}")),
         (None, None) => None,
     }
+}
+
+fn mark(number: usize) -> String {
+    format!("{MARK}{number}")
 }
 
 fn replace<E>(
@@ -65,8 +69,9 @@ fn replace<E>(
 }
 
 pub(crate) fn hide(text: &str) -> String {
-    let Ok(hidden) =
-        replace::<std::convert::Infallible>(text, |number, range| Ok(masked(&text[range], number)));
+    let Ok(hidden) = replace::<std::convert::Infallible>(text, |number, range| {
+        Ok(masked(&text[range], &mark(number)))
+    });
     hidden
 }
 
@@ -75,7 +80,7 @@ pub(crate) fn restore(edited: &str, original: &str) -> Result<String, Problem> {
     let known: std::collections::HashMap<String, &str> = (1..)
         .zip(urls(original))
         .filter_map(|(number, range)| {
-            Some((masked(&original[range.clone()], number)?, &original[range]))
+            Some((masked(&original[range.clone()], &mark(number))?, &original[range]))
         })
         .collect();
     replace(edited, |_, range| match known.get(&edited[range.clone()]) {

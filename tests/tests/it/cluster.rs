@@ -366,3 +366,19 @@ async fn three_processes_never_exceed_the_limit_and_a_flood_gets_most_of_it() {
     }
     assert!(masters.iter().all(|master| master.run::<u64>("DBSIZE") > 0));
 }
+
+#[tokio::test]
+async fn a_call_that_costs_more_than_a_nodes_share_still_passes_at_that_share() {
+    let nobody = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    for strategy in ["window", "bucket"] {
+        let text = rules(
+            &format!("redis://{}", nobody.local_addr().unwrap()),
+            &format!("cost = 5\n{strategy} = {{ rate = '10/min' }}"),
+        );
+        let (layer, clock) = frozen(&text.replace("timeout = '3s'", "nodes = 4"));
+        for (seconds, passes) in [(0, 1), (119, 0), (120, 1)] {
+            clock.set(ms(1000 * seconds));
+            assert_eq!(admitted(&layer.handle(), "", 3).await, passes, "{strategy} at {seconds} s");
+        }
+    }
+}

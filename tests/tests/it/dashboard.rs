@@ -192,7 +192,7 @@ async fn rules_cannot_lock_the_operator_out() {
 #[tokio::test]
 async fn a_redis_password_is_hidden_and_survives_an_edit_but_goes_nowhere_else() {
     let layer = layer(
-        "# was redis://:old-hunter2@127.0.0.1:1\n[cluster]\nredis = \"redis://u:hunter2@127.0.0.1:1\"\n",
+        "# was redis://:old-hunter2@127.0.0.1:1 and unix:/r.sock?pass=hunter2\n[cluster]\nredis = \"redis://u:hunter2@127.0.0.1:1\"\n",
     );
     let site = serve(&layer, dashboard(&layer)).await;
     let shown = site.send(admin("/api/rules"), "").await.into_body();
@@ -204,6 +204,7 @@ async fn a_redis_password_is_hidden_and_survives_an_edit_but_goes_nowhere_else()
     for edit in [
         shown.replace(":1\"", ":2\""),
         in_a_message,
+        format!("\"{}{} = 1", "a".repeat(82), shown.rsplit("= \"").next().unwrap().trim()),
         shown.replace("redis =", "namespace = 'a'\ntimeout ="),
     ] {
         let (status, problem) = json(&site, admin("PUT /api/rules"), &edit).await;

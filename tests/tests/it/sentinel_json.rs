@@ -28,6 +28,7 @@ fn flow_rules_keep_their_meaning() {
             {resource: "/r", count: 5, strategy: 1, refResource: "/w"},
             {resource: "db", count: 5, strategy: 2, refResource: "/checkout"},
             {resource: "POST:/v[0-9]", regex: true, count: 1},
+            {resource: "shop.Cart/.*", regex: true, count: 1},
             {resource: "/s/*", count: 1, strategy: 7},]"#,
         r#"rule = [
             { resource = "GET /a/{id}", window = { rate = "3/s" } },
@@ -36,6 +37,7 @@ fn flow_rules_keep_their_meaning() {
             { resource = "/r", counts = "/w", window = { rate = "5/s" } },
             { resource = "db", via = "/checkout", window = { rate = "5/s" } },
             { resource = { regex = "/v[0-9]", method = "POST" }, key = "template", window = { rate = "1/s" } },
+            { resource = { regex = "/?(?:shop.Cart/.*)" }, key = "template", window = { rate = "1/s" } },
             { resource = "/s/%2A", enabled = false, window = { rate = "1/s" } }]"#,
     );
 }
@@ -57,11 +59,11 @@ fn breakers_params_and_authority_import_from_a_dashboards_reply() {
         r#"{success: true, data: [
             {app: "x", resource: "/a", grade: 0, count: 50, timeWindow: 2, slowRatioThreshold: 0.5},
             {app: "x", rule: {resource: "/a", paramIdx: -1, count: 3, burstCount: 2, paramFlowItemList: [{object: 7, count: 8, classType: "int"}]}},
-            {rule: {resource: "/b", limitApp: "web, ops", strategy: "White"}}, {resource: "/b", limitApp: "x", strategy: 1}]}"#,
+            {rule: {resource: "/b", limitApp: "web, 10.0.0.*", strategy: "White"}}, {resource: "/b", limitApp: "x", strategy: 1}]}"#,
         r#"rule = [
             { resource = "/a", breaker = { max_slow_ratio = 0.5, slow_above = "50ms", min_requests = 5, window = "1s", open_for = "2s" } },
             { resource = "/a", key = "arg:-1", missing_key = "skip", bucket = { rate = "3/s", burst = 5 }, overrides = { 7 = { rate = "8/s", burst = 10 } } },
-            { resource = "/b", access = { allow = ["web", "ops"] } },
+            { resource = "/b", access = { allow = ["web", "origin:10.0.0.*"] } },
             { resource = "/b", enabled = false, access = { deny = ["x"] } }]"#,
     );
 }
@@ -102,6 +104,9 @@ fn what_cannot_be_honoured_is_an_error_that_names_the_rule() {
         ("count: 5, strategy: 1", "`refResource`: is missing"),
         ("count: 2, grade: 1, timeWindow: 5", "is a ratio"),
         ("count: 2, grade: 2", "`timeWindow`"),
+        ("limitApp: 'vip', cuont: 5", "`count`: is missing"),
+        ("count: 5, strategy: 0, burst: 9", "both a gateway rule and a flow rule"),
+        ("count: 5, strategy: 2, refResource: 'x', limitApp: 'vip'", "cannot be honoured"),
         ("count: 2, paramIdx: 0, timeWindow: 5", "both a param rule and a degrade rule"),
         (
             "count: 2, controlBehavior: 1, clusterMode: true, clusterConfig: {flowId: 1}",

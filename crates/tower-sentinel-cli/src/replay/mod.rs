@@ -147,7 +147,15 @@ pub(crate) fn run(rules: &Rules, options: &Options, output: &mut impl Write) -> 
         let parsed = match std::str::from_utf8(&bytes)
             .map(|line| line.trim_start_matches('\u{feff}').trim_ascii())
         {
-            Ok(line) if line.is_empty() || line.starts_with('#') => continue,
+            Ok(line) if line.is_empty() || line.starts_with('#') || line.starts_with("//") => {
+                continue;
+            }
+            Ok(line) if memchr::memchr(b'\r', line.as_bytes()).is_some() => {
+                Err(anyhow!("has carriage returns for line ends; save the file with LF or CRLF"))
+            }
+            Ok(line) if line == "[" || line.starts_with("[{") => Err(anyhow!(
+                "starts a JSON array; write one object on each line, as `jq -c '.[]'` does"
+            )),
             Ok(line) => format.get_or_insert_with(|| Format::of(line, rules.set())).parse(line),
             Err(_) => Err(anyhow!("is not UTF-8 text; save the file as UTF-8")),
         };

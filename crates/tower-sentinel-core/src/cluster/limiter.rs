@@ -138,12 +138,12 @@ impl Shared {
 
 impl<S: Divisible> ClusterLimiter<S> {
     /// The whole cluster's limits for this key, and this node's share of them.
-    fn limits(&self, key: u64) -> (S, S) {
+    fn limits(&self, key: u64, cost: u32) -> (S, S) {
         let (written, nodes) = (self.limits.for_key(key), self.shared.status.nodes());
         if self.shared.per_node {
-            (written.scale(nodes, 1), *written)
+            (written.scale(nodes, 1, 1), *written)
         } else {
-            (*written, written.scale(1, nodes))
+            (*written, written.scale(1, nodes, cost.max(1)))
         }
     }
 
@@ -192,12 +192,12 @@ impl<S: Divisible> ClusterLimiter<S> {
                     if let Some(Answer::Busy(at)) = answer { at } else { holding.lease.next_slot };
                 queue
                     .judge(next_slot - ask.now, ask)?
-                    .map_or(Ok((0, Source::Prepaid)), |_| Err(Denial::Dry))
+                    .map_or(Ok((0, Source::Prepaid)), |wait| Err(Denial::Dry(wait)))
             }
             (None, Some(Answer::Spent(wait)), _) | (None, _, Some(wait)) => {
                 Err(Denial::Refuse(Reason::Rate, Retry::After(wait)))
             }
-            (None, ..) => Err(Denial::Dry),
+            (None, ..) => Err(Denial::Dry(0)),
         }
     }
 }
@@ -211,7 +211,7 @@ impl<S: Divisible> Retention<Handle<S>> for ClusterLimiter<S> {
         let holding = handle.lock();
         Arc::strong_count(handle) == 1
             && holding.lease.is_idle(now)
-            && self.limits(key).1.is_idle(&holding.fallback, now)
+            && self.limits(key, 1).1.is_idle(&holding.fallback, now)
     }
 
     fn is_pinned(&self, handle: &Handle<S>) -> bool {
@@ -221,12 +221,14 @@ impl<S: Divisible> Retention<Handle<S>> for ClusterLimiter<S> {
 
 impl<S: Divisible> Limiter for ClusterLimiter<S> {
     fn check(&self, ask: &Ask<'_>) -> Result<Nanos, Denial> {
-        self.with(ask, |handle| self.find_source(&mut handle.lock(), self.limits(ask.key), ask))
-            .map(|(wait, _)| wait)
+        self.with(ask, |handle| {
+            self.find_source(&mut handle.lock(), self.limits(ask.key, ask.cost), ask)
+        })
+        .map(|(wait, _)| wait)
     }
 
     fn take(&self, ask: &Ask<'_>) -> Result<Grant, Denial> {
-        let (whole, share) = self.limits(ask.key);
+        let (whole, share) = self.limits(ask.key, ask.cost);
         let (life, largest) = whole.lease();
         let (grant, refill) = self.with(ask, |handle| {
             let holding = &mut *handle.lock();
@@ -251,12 +253,12 @@ impl<S: Divisible> Limiter for ClusterLimiter<S> {
     /// Tokens from the store are not given back: wasting one is safe, and a refund might not be.
     fn undo(&self, ask: &Ask<'_>, ticket: Timestamp) {
         self.with(ask, |handle| {
-            self.limits(ask.key).1.undo(&mut handle.lock().fallback, ask, ticket)
+            self.limits(ask.key, ask.cost).1.undo(&mut handle.lock().fallback, ask, ticket)
         });
     }
 
     fn fetch(&self, ask: &Ask<'_>, key: &dyn Fn() -> Vec<u8>) -> Option<Arc<Ticket>> {
-        let (whole, ticket) = (self.limits(ask.key).0, Arc::new(Ticket::default()));
+        let (whole, ticket) = (self.limits(ask.key, ask.cost).0, Arc::new(Ticket::default()));
         let handle = self.with(ask, Arc::clone);
         let known = handle.lock().digest.clone();
         let digest = known.unwrap_or_else(|| self.shared.link.digest(&self.shared.rule, &key()));

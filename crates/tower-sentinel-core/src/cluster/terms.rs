@@ -19,8 +19,8 @@ fn with_grace(life: Nanos, largest: u64, scale: Nanos) -> (Nanos, u64) {
 }
 
 pub(crate) trait Divisible: Strategy + Copy + PartialEq {
-    /// Its rate multiplied by `times / over`.
-    fn scale(&self, times: u32, over: u32) -> Self;
+    /// Its rate multiplied by `times / over`, with room for a call that costs `least` if it had that.
+    fn scale(&self, times: u32, over: u32, least: u32) -> Self;
 
     fn terms(&self, ask: &Ask<'_>) -> Terms;
 
@@ -34,8 +34,8 @@ pub(crate) trait Divisible: Strategy + Copy + PartialEq {
 }
 
 impl Divisible for Window {
-    fn scale(&self, times: u32, over: u32) -> Self {
-        self.scaled(times, over)
+    fn scale(&self, times: u32, over: u32, least: u32) -> Self {
+        self.scaled(times, over, least)
     }
 
     fn terms(&self, _: &Ask<'_>) -> Terms {
@@ -53,8 +53,8 @@ impl Divisible for Window {
 }
 
 impl Divisible for Bucket {
-    fn scale(&self, times: u32, over: u32) -> Self {
-        self.scaled(times, over)
+    fn scale(&self, times: u32, over: u32, least: u32) -> Self {
+        self.scaled(times, over, least)
     }
 
     fn terms(&self, _: &Ask<'_>) -> Terms {
@@ -73,7 +73,7 @@ impl Divisible for Bucket {
 }
 
 impl Divisible for Queue {
-    fn scale(&self, times: u32, over: u32) -> Self {
+    fn scale(&self, times: u32, over: u32, _: u32) -> Self {
         self.scaled(times, over)
     }
 

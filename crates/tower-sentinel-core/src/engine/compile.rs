@@ -121,10 +121,16 @@ fn inherit(set: &RuleSet, old: Option<&Compiled>) -> Vec<Option<Arc<RuleState>>>
     for (place, rule) in old.set.rules.iter().enumerate().rev() {
         families.entry(&rule.family).or_default().push(place);
     }
+    // State of another shape is of no use, and threads on the old rules would fight over it.
+    fn fits(old: &ValidRule, new: &ValidRule) -> bool {
+        old.key == new.key
+            && old.strategy.name() == new.strategy.name()
+            && old.is_cluster() == new.is_cluster()
+    }
     let likenesses: [fn(&ValidRule, &ValidRule) -> bool; 3] = [
         |old, new| old.written == new.written,
-        |old, new| old.key == new.key && old.id == new.id && old.is_shadow() == new.is_shadow(),
-        |old, new| old.key == new.key,
+        |old, new| fits(old, new) && old.id == new.id && old.is_shadow() == new.is_shadow(),
+        fits,
     ];
     for is_alike in likenesses {
         for (rule, state) in set.rules.iter().zip(&mut states).filter(|(_, state)| state.is_none())

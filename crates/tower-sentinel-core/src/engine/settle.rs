@@ -55,9 +55,9 @@ impl Binding {
                 continue;
             }
             match slot.limiter.check(&self.ask(claim, now)) {
-                Err(Denial::Dry) => {
+                Err(Denial::Dry(known_wait)) => {
                     claim.is_dry = true;
-                    may_wait |= is_enforced && slot.rule.stage == Stage::Queue;
+                    may_wait |= is_enforced && known_wait > 0;
                 }
                 _ if !is_enforced => {}
                 Ok(own) => wait = wait.max(own),
@@ -120,11 +120,11 @@ impl Binding {
                     wait = wait.max(grant.wait);
                 }
                 Err(denial) => {
-                    claim.is_dry = matches!(denial, Denial::Dry);
+                    claim.is_dry = matches!(denial, Denial::Dry(_));
                     self.undo(claims, now, |_| true);
                     return Err(match denial {
                         Denial::Refuse(reason, retry) => Stop::Refused(place, reason, retry),
-                        Denial::Dry => Stop::Dry,
+                        Denial::Dry(_) => Stop::Dry,
                     });
                 }
             }
@@ -164,7 +164,7 @@ impl Binding {
             match ticket {
                 Ok(Some(ticket)) => (claim.hold.ticket, claim.is_taken) = (ticket, true),
                 Err(Denial::Refuse(reason, retry)) => on_shadow(claim, reason, retry),
-                Ok(None) | Err(Denial::Dry) => {}
+                Ok(None) | Err(Denial::Dry(_)) => {}
             }
         }
     }

@@ -9,6 +9,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::in_flight::InFlight;
 use super::recheck::{self, Recheck};
 use super::{Pressure, Priority, SHED};
 use crate::strategy::{Ask, Denial, Interest, Progress, Strategy};
@@ -27,14 +28,15 @@ const BASELINE_RISE: f64 = 20.0;
 /// Work that callers have abandoned is given this long to clear before latency is believed again.
 const BACKLOG_CLEARS: Nanos = 3 * SECOND;
 const CALM_FOR: Nanos = SECOND;
-const NOT_A_SAMPLE: Timestamp = Timestamp::NEVER;
+/// A ticket is the time of admission, with this bit for a sample of a recheck.
+const SAMPLE: u64 = 1 << 63;
 
 #[derive(Clone)]
 pub(crate) struct Downstream(pub(crate) Arc<Pressure>);
 
 #[derive(Debug, Default)]
 pub(crate) struct Route {
-    in_flight: u32,
+    in_flight: InFlight,
     baseline: Option<f64>,
     round: Round,
     /// The first of an unbroken run of slow rounds.
@@ -128,7 +130,7 @@ impl Route {
             waits_alike: slow.is_clustered(),
             latency: latency / samples,
             throughput: f64::from(answered) / seconds(length),
-            in_flight: self.in_flight.into(),
+            in_flight: self.in_flight.count(),
             callers_give_up: f64::from(given_up) >= samples / 4.0,
             is_calm: refused <= admitted / 50,
         };
@@ -224,13 +226,15 @@ impl Strategy for Downstream {
     type State = Route;
 
     fn check(&self, route: &mut Route, ask: &Ask<'_>) -> Result<Nanos, Denial> {
+        let patience = route.baseline.map_or(f64::INFINITY, |baseline| 1.0 + 4.0 * baseline);
+        route.in_flight.age(ask.now, (patience * SECOND as f64) as Nanos);
         let (Some(limit), Some(baseline)) = (&mut route.limit, &mut route.baseline) else {
             return Ok(0);
         };
         limit.follow_rechecks(baseline, &self.0, ask.now);
         let lowered = limit.recheck.as_ref().and_then(|recheck| recheck.limit(ask.now));
         route.round.rechecked |= lowered.is_some();
-        if f64::from(route.in_flight) < lowered.unwrap_or(limit.calls).round() {
+        if route.in_flight.count() < lowered.unwrap_or(limit.calls).round() {
             return Ok(0);
         }
         route.round.refused += 1;
@@ -238,17 +242,18 @@ impl Strategy for Downstream {
     }
 
     fn commit(&self, route: &mut Route, ask: &Ask<'_>) -> Timestamp {
-        if route.in_flight == 0
+        if route.in_flight.count() == 0.0
             && (route.round.admitted == 0 || ask.now - route.round.start > 2 * LONGEST_ROUND)
         {
             route.round = Round { start: ask.now, ..Round::default() };
         }
-        route.in_flight += 1;
+        let admitted = route.in_flight.add(ask.now);
         route.round.admitted += 1;
         let recheck = route.limit.as_mut().and_then(|limit| limit.recheck.as_mut());
-        recheck
-            .and_then(|recheck| recheck.admit(ask.now).then_some(recheck.start))
-            .unwrap_or(NOT_A_SAMPLE)
+        Timestamp(
+            admitted.0
+                | if recheck.is_some_and(|recheck| recheck.admit(ask.now)) { SAMPLE } else { 0 },
+        )
     }
 
     fn undo(&self, route: &mut Route, ask: &Ask<'_>, ticket: Timestamp) {
@@ -262,7 +267,8 @@ impl Strategy for Downstream {
         ticket: Timestamp,
         progress: Progress,
     ) -> Interest {
-        route.in_flight = route.in_flight.saturating_sub(1);
+        let (admitted, is_sample) = (Timestamp(ticket.0 & !SAMPLE), ticket.0 & SAMPLE != 0);
+        route.in_flight.remove(admitted);
         let target = route.baseline.map(|baseline| target(baseline, ask.terms.priority));
         let is_slow = |time: Nanos| target.is_some_and(|target| seconds(time) > target);
         // Quick failures and quick cancellations say nothing about a queue.
@@ -285,7 +291,7 @@ impl Strategy for Downstream {
             .limit
             .as_mut()
             .and_then(|limit| limit.recheck.as_mut())
-            .filter(|recheck| recheck.start == ticket)
+            .filter(|recheck| is_sample && admitted >= recheck.start)
         {
             recheck.sample_ended(sample.map(|(latency, _)| latency));
         }

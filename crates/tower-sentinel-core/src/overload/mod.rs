@@ -4,6 +4,7 @@
 //! all-or-nothing decision as the others.
 
 mod downstream;
+mod in_flight;
 mod pressure;
 mod recheck;
 mod scheduler;

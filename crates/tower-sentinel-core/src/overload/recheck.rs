@@ -34,7 +34,6 @@ pub(super) fn current(last: &AtomicU64, now: Timestamp) -> Option<Timestamp> {
 /// finish would favour the quick ones.
 #[derive(Debug)]
 pub(super) struct Recheck {
-    /// Also the ticket of its samples.
     pub(super) start: Timestamp,
     limit: f64,
     to_admit: u32,
@@ -82,10 +81,12 @@ impl Recheck {
         }
     }
 
-    /// A sample that hangs is not waited for beyond the next routine recheck.
+    /// Samples that hang are given up on, and sooner if there are others.
     pub(super) fn is_over(&self, now: Timestamp) -> bool {
         self.limit(now).is_none()
-            && (self.out == 0 || (self.samples > 0 && now - self.start >= ROUTINE_EVERY))
+            && (self.out == 0
+                || now - self.start
+                    >= if self.samples > 0 { ROUTINE_EVERY } else { 6 * ROUTINE_EVERY })
     }
 
     pub(super) fn mean(&self) -> Option<f64> {

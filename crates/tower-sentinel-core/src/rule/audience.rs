@@ -15,7 +15,8 @@ pub struct Network(pub(crate) IpNet);
 
 impl Network {
     /// Whether a list entry was meant as an address, so that a typo cannot make it an origin.
-    pub(crate) fn is_meant(text: &str) -> bool {
+    #[doc(hidden)]
+    pub fn is_meant(text: &str) -> bool {
         let address = text.split('/').next().unwrap_or_default();
         let dotted = (address.matches('.').count() > 1
             || (address.contains('.') && text.contains('/')))
@@ -178,7 +179,8 @@ schema!(Origins, {
 });
 
 section! {
-    /// Lists of origins and address ranges. `deny` wins over `allow`.
+    /// Lists of origins and address ranges. `deny` wins over `allow`. An origin that looks like an
+    /// address is written `origin:10.0.0.1`.
     #[derive(Default)]
     Access {
         required {}

@@ -172,6 +172,25 @@ pub(super) fn whole_match(source: &str) -> Result<Regex, BadValue> {
     build(&format!("^(?:{source})$"))
 }
 
+/// Encoding must not escape a rule. So bytes that are not UTF-8 count as characters, and an encoded
+/// slash is tried both as a slash and as part of its segment.
+fn matches_path(regex: &Regex, path: &str) -> bool {
+    if !path.contains('%') {
+        return regex.is_match(path.as_bytes());
+    }
+    let segments =
+        || path.split('/').map(|segment| String::from_utf8_lossy(&decode(segment)).into_owned());
+    ["/", "%2F"].iter().any(|slash| {
+        regex.is_match(
+            segments()
+                .map(|segment| segment.replace('/', slash))
+                .collect::<Vec<_>>()
+                .join("/")
+                .as_bytes(),
+        )
+    })
+}
+
 /// A parsed [`Resource`].
 #[derive(Clone, Debug)]
 pub enum Pattern {
@@ -207,7 +226,7 @@ impl Pattern {
             Self::Path(pattern) => pattern.matches(method, path),
             Self::Regex { method: own, regex, .. } => {
                 own.is_none_or(|own| own == method)
-                    && ((!path.is_empty() && regex.is_match(&decode(path)))
+                    && ((!path.is_empty() && matches_path(regex, path))
                         || name.is_some_and(|name| regex.is_match(name.as_bytes())))
             }
             Self::Host { .. } => false,

@@ -182,6 +182,18 @@ impl RuleSet {
             "cluster.redis",
             "is empty"
         );
+        let has_scheme = |url: &String| {
+            url.split_once(":/").is_some_and(|(scheme, _)| {
+                ["redis", "valkey", "unix"]
+                    .iter()
+                    .any(|name| scheme.to_ascii_lowercase().starts_with(name))
+            })
+        };
+        require!(
+            cluster.redis.iter().flat_map(RedisUrls::expose).all(has_scheme),
+            "cluster.redis",
+            "must start with redis:// or rediss://"
+        );
         let plain = |name: &String| {
             (1..=100).contains(&name.len())
                 && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.:".contains(&byte))

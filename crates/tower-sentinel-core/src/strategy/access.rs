@@ -19,8 +19,10 @@ struct List {
 
 impl List {
     fn new(entries: &[String]) -> Self {
-        // An address is an origin too, for extractors that name callers by theirs.
-        let origins = entries.iter().map(|entry| entry.trim().into()).collect();
+        let names =
+            entries.iter().map(|entry| entry.trim()).filter(|entry| !Network::is_meant(entry));
+        let origins =
+            names.map(|name| name.strip_prefix("origin:").unwrap_or(name).into()).collect();
         let ranges: Vec<IpNet> = entries
             .iter()
             .filter_map(|text| text.parse::<Network>().ok())

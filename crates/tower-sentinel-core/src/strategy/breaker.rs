@@ -176,7 +176,7 @@ impl Breaker {
 
         let Calls { all, failed, slow } = circuit.sum;
         let exceeds = |bad: u64, ratio: Option<f64>| {
-            ratio.is_some_and(|ratio| bad == all || bad as f64 / all as f64 > ratio)
+            ratio.is_some_and(|ratio| bad >= all || bad as f64 / all as f64 > ratio)
         };
         let too_many = self.max_errors.is_some_and(|max| failed > u64::from(max));
         if all >= self.min_requests
@@ -254,7 +254,19 @@ impl Strategy for Breaker {
         }
         let verdict = self.verdict(progress);
         match (&mut circuit.phase, verdict) {
-            (Phase::Closed, Some(call)) => self.record(circuit, call, ask.now),
+            (Phase::Closed, _) => {
+                // A good head counts at once too, or a route of long streams would show only its
+                // failures. A body that then fails adds its failure to that call, if still there.
+                let call = match progress {
+                    Progress::Answered { .. } => verdict.or(Some(Calls::one(false, false))),
+                    Progress::Ended(_) => verdict.filter(|call| call.is_bad()).map(|call| Calls {
+                        all: (ticket + self.window <= ask.now).into(),
+                        ..call
+                    }),
+                    Progress::Dropped { .. } => verdict,
+                };
+                call.into_iter().for_each(|call| self.record(circuit, call, ask.now));
+            }
             (Phase::HalfOpen(_), Some(call)) if call.is_bad() => {
                 circuit.enter(Phase::Open, ask.now)
             }

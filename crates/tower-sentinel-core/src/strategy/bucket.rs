@@ -29,34 +29,34 @@ impl Bucket {
         Self { per_nano, burst: if per_nano > 0.0 { burst as f64 } else { 0.0 }, ramp }
     }
 
-    /// The same bucket with its rate and burst multiplied.
-    pub(crate) fn scaled(&self, times: u32, over: u32) -> Self {
+    /// The same bucket with its rate and burst multiplied, still holding `least`.
+    pub(crate) fn scaled(&self, times: u32, over: u32, least: u32) -> Self {
         let factor = f64::from(times) / f64::from(over);
         Self {
             per_nano: self.per_nano * factor,
-            burst: (self.burst * factor).max(self.burst.min(1.0)),
+            burst: (self.burst * factor).max(self.burst.min(least.into())),
             ..*self
         }
     }
 
-    fn capacity(&self, warmth: f64) -> f64 {
-        if self.ramp.is_flat() {
-            return self.burst;
-        }
-        let cold = (self.per_nano * self.ramp.share(0.0) * SECOND as f64).max(1.0).min(self.burst);
-        cold + (self.burst - cold) * warmth
+    /// However cold, it holds one call: light traffic would never warm it enough otherwise.
+    fn capacity(&self, warmth: f64, cost: u32) -> f64 {
+        let cold = (self.per_nano * self.ramp.share(0.0) * SECOND as f64).min(self.burst);
+        (cold + (self.burst - cold) * warmth).max(cost.into()).min(self.burst)
     }
 
     /// A growing capacity adds no tokens: they come from the refill alone.
     #[inline(always)]
-    fn missing(&self, level: &Level, now: Timestamp, warmth: f64) -> f64 {
-        let elapsed = (now - level.at) as i64 as f64;
+    fn missing(&self, level: &Level, ask: &Ask<'_>) -> f64 {
+        let (elapsed, warmth) = ((ask.now - level.at) as i64 as f64, ask.terms.warmth);
         let (refill, floor) = if warmth >= 1.0 {
             (self.per_nano, 0.0)
         } else {
-            (self.per_nano * self.ramp.share(warmth), self.burst - self.capacity(warmth))
+            (self.per_nano * self.ramp.share(warmth), self.burst - self.capacity(warmth, ask.cost))
         };
-        let missing = level.missing - elapsed * refill;
+        // More than all can be missing after a reload, or where traffic is counted unchecked.
+        let missing =
+            if level.missing > self.burst { self.burst } else { level.missing } - elapsed * refill;
         if missing > floor + self.burst * TOLERANCE { missing } else { floor }
     }
 
@@ -71,8 +71,6 @@ impl Bucket {
         let cost = f64::from(ask.cost);
         if cost > self.burst || self.burst == 0.0 {
             Retry::Never
-        } else if cost > self.capacity(0.0) {
-            Retry::Unknown
         } else {
             Retry::After(self.time_to_gain(lacking).saturating_add(level.at - ask.now))
         }
@@ -84,8 +82,7 @@ impl Strategy for Bucket {
 
     #[inline(always)]
     fn check(&self, level: &mut Level, ask: &Ask<'_>) -> Result<Nanos, Denial> {
-        let lacking =
-            self.missing(level, ask.now, ask.terms.warmth) + f64::from(ask.cost) - self.burst;
+        let lacking = self.missing(level, ask) + f64::from(ask.cost) - self.burst;
         if lacking < self.burst * TOLERANCE {
             Ok(0)
         } else {
@@ -95,9 +92,8 @@ impl Strategy for Bucket {
 
     #[inline(always)]
     fn commit(&self, level: &mut Level, ask: &Ask<'_>) -> Timestamp {
-        let missing = self.missing(level, ask.now, ask.terms.warmth) + f64::from(ask.cost);
-        // Only traffic that is counted unchecked can get here with too few tokens.
-        let missing = if missing > self.burst * (1.0 + TOLERANCE) { self.burst } else { missing };
+        let missing = self.missing(level, ask) + f64::from(ask.cost);
+
         *level = Level { missing, at: level.at.max(ask.now) };
         level.at
     }
@@ -109,13 +105,12 @@ impl Strategy for Bucket {
     }
 
     fn is_idle(&self, level: &Level, now: Timestamp) -> bool {
-        (now - level.at) as f64 * self.per_nano * self.ramp.share(0.0) >= level.missing
+        (now - level.at) as f64 * self.per_nano * self.ramp.share(0.0)
+            >= level.missing.min(self.burst)
     }
 
     fn balance(&self, level: &Level, ask: &Ask<'_>) -> Option<Balance> {
-        let tokens = (self.burst * (1.0 + TOLERANCE)
-            - self.missing(level, ask.now, ask.terms.warmth))
-        .max(0.0);
+        let tokens = (self.burst * (1.0 + TOLERANCE) - self.missing(level, ask)).max(0.0);
         Some(Balance {
             limit: self.burst as u64,
             period: Some((self.burst / self.per_nano).round() as Nanos),

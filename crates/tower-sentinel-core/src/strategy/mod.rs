@@ -65,8 +65,8 @@ pub(crate) struct Grant {
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Denial {
     Refuse(Reason, Retry),
-    /// A cluster rule has no tokens at hand.
-    Dry,
+    /// A cluster rule has no tokens at hand. A queue knows that the wait is at least this.
+    Dry(Nanos),
 }
 
 /// What becomes of an admitted call: `Answered` and then `Ended`, or else `Dropped`.

@@ -22,23 +22,29 @@ impl Window {
         Self { limit, period, buckets, width: period / u64::from(buckets), ramp }
     }
 
-    /// The same window with its rate multiplied.
-    pub(crate) fn scaled(&self, times: u32, over: u32) -> Self {
+    /// The same window with its rate multiplied. If that leaves less than `least`, the period stretches.
+    pub(crate) fn scaled(&self, times: u32, over: u32, least: u32) -> Self {
         let count = self.limit as f64 * f64::from(times) / f64::from(over);
+        let least = u64::from(least).min(self.limit) as f64;
+        let period =
+            if count < least { (self.period as f64 * least / count) as Nanos } else { self.period };
         Self::new(
-            Rate::new(count, std::time::Duration::from_nanos(self.period)),
+            Rate::new(count.max(least), std::time::Duration::from_nanos(period)),
             self.buckets,
             self.ramp,
         )
     }
 
+    /// However cold, it holds one call: light traffic would never warm it enough otherwise.
     #[inline]
-    fn limit_at(&self, warmth: f64) -> u64 {
+    fn limit_at(&self, warmth: f64, cost: u32) -> u64 {
         if warmth >= 1.0 {
             return self.limit;
         }
         // The small addition keeps a third of 99 from rounding down to 32.
-        ((self.limit as f64 * self.ramp.share(warmth) + 1e-6) as u64).max(1).min(self.limit)
+        ((self.limit as f64 * self.ramp.share(warmth) + 1e-6) as u64)
+            .max(cost.into())
+            .min(self.limit)
     }
 
     /// A thread that read the clock a while ago is counted at the ledger's own time.
@@ -50,7 +56,7 @@ impl Window {
     /// How much more fits now.
     #[inline]
     pub(super) fn room(&self, ledger: &Ledger, ask: &Ask<'_>) -> u64 {
-        self.limit_at(ask.terms.warmth)
+        self.limit_at(ask.terms.warmth, ask.cost)
             .saturating_sub(ledger.used(Self::time(ledger, ask.now), self.period))
     }
 
@@ -69,10 +75,7 @@ impl Window {
             return Retry::Never;
         }
         // A warming rule may have cooled by then, so the time is told for the cold limit.
-        match self.limit_at(0.0).checked_sub(cost) {
-            Some(level) => Retry::After(ledger.falls_to(level, self.period) - ask.now),
-            None => Retry::Unknown,
-        }
+        Retry::After(ledger.falls_to(self.limit_at(0.0, ask.cost) - cost, self.period) - ask.now)
     }
 }
 
@@ -110,7 +113,7 @@ impl Strategy for Window {
     fn balance(&self, ledger: &Ledger, ask: &Ask<'_>) -> Option<Balance> {
         let used = ledger.used(ask.now, self.period);
         Some(Balance {
-            limit: self.limit_at(ask.terms.warmth),
+            limit: self.limit_at(ask.terms.warmth, ask.cost),
             period: Some(self.period),
             remaining: self.room(ledger, ask),
             reset: ledger.falls_to(used.saturating_sub(1), self.period) - ask.now,

@@ -229,3 +229,17 @@ fn each_key_has_its_own_breaker_which_lasts_while_it_is_open() {
         (0, 1, 1, Open)
     );
 }
+
+#[test]
+fn streams_that_started_well_count_for_it_while_they_run() {
+    let rig = breaker(RATIO);
+    let mut streams = [0; 10].map(|_| rig.enter(&get("/")));
+    streams.iter_mut().for_each(|stream| stream.answered(false, true));
+    assert_eq!(play(&rig, "xxxxxx"), Closed);
+    let states = streams.map(|mut stream| {
+        stream.set_outcome(Outcome::Failure);
+        drop(stream);
+        state(&rig)
+    });
+    assert_eq!(states[..3], [Closed, Closed, Open]);
+}

@@ -47,9 +47,23 @@ fn traffic_below_the_cold_rate_cools_it_and_traffic_at_that_rate_warms_it() {
 }
 
 #[test]
-fn a_call_too_big_for_a_cold_bucket_has_no_known_retry_time() {
-    let refusal = Rig::one(WARMING).refusal(&costing(51));
-    assert_eq!((refusal.retry_after(), refusal.is_final()), (None, false));
+fn a_call_bigger_than_the_cold_limit_still_passes_now_and_then() {
+    for strategy in [WARMING, "window = { rate = '100/s', warm_up = { over = '10s' } }"] {
+        let rig = Rig::one(strategy);
+        assert_eq!(rig.admitted(&costing(80), 3), 1);
+        assert_eq!(
+            rig.after(rig.refusal(&costing(80)).retry_after().unwrap()).admitted(&costing(80), 3),
+            1
+        );
+    }
+}
+
+#[test]
+fn a_lowered_burst_leaves_it_empty_at_worst() {
+    let rig = Rig::one("bucket = { rate = '1/s', burst = 1000 }");
+    rig.burst(1000);
+    rig.engine.replace(rules(&on_all("bucket = { rate = '1/s', burst = 10 }")));
+    assert_eq!((rig.burst(1), rig.at(3000).burst(9)), (0, 3));
 }
 
 #[test]

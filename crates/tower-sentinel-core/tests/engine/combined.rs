@@ -128,6 +128,9 @@ fn an_allow_list_admits_only_those_on_it() {
     assert_eq!(admitted, [true, false, false, false, true, false, true, true]);
     assert_eq!((rig.refusal(&from("b")).status(), rig.rule().missing_address), (403, true));
 
+    assert!(rig.offer(&from("10.0.0.0/8")).is_err());
+    assert!(Rig::one("access = { allow = ['origin:10.0.0.1'] }").offer(&from("10.0.0.1")).is_ok());
+
     let by_name = Rig::one("access = { deny = ['a'] }");
     assert_eq!((by_name.burst(1), by_name.rule().missing_address), (1, false));
 }

@@ -32,6 +32,9 @@ fn patterns_match_whole_decoded_paths() {
         ("{ regex = '/v[0-9]+/feed' }", "/v1/feed/x", false),
         ("{ regex = '/a|/b' }", "/ab", false),
         ("{ regex = '/a.*' }", "/a%0A", true),
+        ("{ regex = '/a/.*' }", "/a/x%FF", true),
+        ("{ regex = '/u/[^/]+/feed' }", "/u/a%2Fb/feed", true),
+        ("{ regex = '/u/a/b' }", "/u/a%2Fb", true),
         ("'db.query'", "/db.query", false),
     ];
     for (resource, path, expected) in cases {

@@ -33,7 +33,7 @@ enum Step {
 #[derive(Default)]
 struct State {
     admissions: Vec<u64>,
-    /// A bucket's missing thousandths of a token.
+    /// A bucket's missing thousandths of a token, at its last admission.
     missing: u64,
     last_slot: Option<u64>,
     in_flight: u64,
@@ -103,6 +103,12 @@ impl Model {
     fn arrive(&mut self, budgets: &[(Budget, u64)]) -> Option<u64> {
         let (now, mut wait) = (self.now, 0);
         let slot = |state: &State| state.last_slot.map_or(now, |last| now.max(last + 100));
+        let missing = |state: &State, burst: u64| {
+            state
+                .missing
+                .min(burst * 1000)
+                .saturating_sub(2 * (now - state.admissions.last().unwrap_or(&0)))
+        };
         for (budget, amount) in budgets {
             let state = self.states.entry(*budget).or_default();
             let fits = match budget.1.0 {
@@ -110,7 +116,7 @@ impl Model {
                     (state.admissions.iter().filter(|at| **at + 1000 > now).count() as u64)
                         < *amount
                 }
-                Kind::Bucket => state.missing + 1000 <= amount * 1000,
+                Kind::Bucket => missing(state, *amount) + 1000 <= amount * 1000,
                 Kind::Queue => slot(state) - now <= amount * 50,
                 Kind::Concurrency | Kind::Breaker => !state.is_open,
             };
@@ -118,10 +124,10 @@ impl Model {
             wait = wait.max(if budget.1.0 == Kind::Queue { slot(state) - now } else { 0 });
         }
         (wait > 0 || self.take_permits(budgets)).then_some(())?;
-        for (budget, _) in budgets {
+        for (budget, amount) in budgets {
             let state = self.states.entry(*budget).or_default();
+            state.missing = missing(state, *amount) + 1000;
             state.admissions.push(now);
-            state.missing += 1000;
             state.last_slot = Some(slot(state));
         }
         Some(wait)
@@ -193,7 +199,6 @@ proptest! {
                 }
                 Step::Pass(time) => {
                     model.now += time;
-                    model.states.values_mut().for_each(|state| state.missing = state.missing.saturating_sub(2 * time));
                     rig.at(model.now);
                     for call in std::mem::take(&mut live) {
                         match call {

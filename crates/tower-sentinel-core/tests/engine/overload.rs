@@ -230,6 +230,18 @@ fn a_route_marked_first_gives_way_to_one_marked_last() {
 }
 
 #[test]
+fn calls_that_hang_do_not_keep_a_route_shut() {
+    let mut pool = Pool::new(ADAPTIVE, 4, 9);
+    pool.run(3, &[(1200.0, TEN_MS)]);
+    let _hung = std::mem::take(&mut pool.ending)
+        .into_values()
+        .map(|(entry, _)| Decision::Pass(entry))
+        .chain((0..100).map(|_| pool.rig.engine.decide(&get("/a"))))
+        .collect::<Vec<_>>();
+    pool.run(10, &[(280.0, TEN_MS)]).assert_sheds_nothing(8..13);
+}
+
+#[test]
 fn one_routes_queue_sheds_no_other_route() {
     let mut pool = Pool::new(ADAPTIVE, 4, 7);
     pool.run(3, &[(1200.0, TEN_MS)]);

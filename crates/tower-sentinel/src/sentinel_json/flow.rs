@@ -125,6 +125,9 @@ fn relate_or_chain(
             rule
         }
         (1, Some(other)) => rule.counts(resource::named(other, record)),
+        (2, Some(_)) if rule.origin.is_some() && rule.queue.is_none() => {
+            return Err(record.error("limitApp", "with chain, Java limits one origin by the calls of all, which cannot be honoured; drop one of the two"));
+        }
         (2, Some(WEB_CONTEXT)) => rule.via("*"),
         (2, Some(DEFAULT_CONTEXT)) => {
             record.note("there is no default context, so the rule applies to all calls");

@@ -1,5 +1,6 @@
 //! Telling a rule's kind from its fields, since Sentinel's files do not say.
 
+use std::collections::HashSet;
 use std::str::FromStr;
 
 use super::record::Record;
@@ -68,6 +69,14 @@ impl FromStr for SentinelKind {
     }
 }
 
+/// Taken for a white list, a flow rule that lacks its `count` would refuse everybody.
+fn looks_like_flow(record: &Record<'_>) -> Result<bool, RulesError> {
+    let is_for_all = matches!(record.word("limitApp")?.as_deref(), Some("default" | "other"));
+    Ok(record.has_any(&["grade", "controlBehavior"])
+        || record.misspelling_of("count").is_some()
+        || (is_for_all && !record.has_any(&["strategy"])))
+}
+
 /// `None` for a rule with only a resource and a count, which several kinds can be.
 fn by_fields(record: &Record<'_>) -> Result<Option<(SentinelKind, &'static str)>, RulesError> {
     let has_count = record.has_any(&["count"]);
@@ -79,12 +88,13 @@ fn by_fields(record: &Record<'_>) -> Result<Option<(SentinelKind, &'static str)>
             "",
             format_args!("has fields of both a {first} rule and a {second} rule; {CHOOSE}"),
         )),
+        (Some((Gateway, ..)), None) if record.has_any(&["strategy", "refResource"]) => Err(record
+            .error(
+                "",
+                format_args!("has fields of both a gateway rule and a flow rule; {CHOOSE}"),
+            )),
         (Some((kind, name, _)), None) => Ok(Some((*kind, name))),
-        (None, _)
-            if !has_count
-                && record.has_any(&["limitApp"])
-                && !record.has_any(&["grade", "controlBehavior"]) =>
-        {
+        (None, _) if !has_count && record.has_any(&["limitApp"]) && !looks_like_flow(record)? => {
             Ok(Some((Authority, "authority")))
         }
         (None, _) => Ok(record
@@ -97,6 +107,7 @@ fn by_fields(record: &Record<'_>) -> Result<Option<(SentinelKind, &'static str)>
 pub(super) fn tell(
     records: &[Record<'_>],
     given: Option<SentinelKind>,
+    api_names: &HashSet<String>,
 ) -> Result<Vec<SentinelKind>, RulesError> {
     let is_go = |record: &&Record<'_>| {
         record.has_any(&["threshold", "triggerCount"]) && !record.has_any(&["count"])
@@ -107,7 +118,10 @@ pub(super) fn tell(
         return Err(record.error("threshold", message));
     }
     if let Some(kind) = given {
-        return Ok(vec![kind; records.len()]);
+        return Ok(records
+            .iter()
+            .map(|record| if record.has_any(&["apiName"]) { Api } else { kind })
+            .collect());
     }
     let told: Vec<_> = records.iter().map(by_fields).collect::<Result<_, _>>()?;
     let neighbour =
@@ -116,7 +130,8 @@ pub(super) fn tell(
     let settle = |(record, told): (&Record<'_>, &Option<(SentinelKind, &str)>)| {
         match (told, neighbour) {
         (Some((kind, _)), _) => Ok(*kind),
-        (None, Some((Gateway, _))) if !has_flow => Ok(Gateway),
+        (None, _) if record.word("resource")?.is_some_and(|name| api_names.contains(&name)) => Ok(Gateway),
+(None, Some((Gateway, _))) if !has_flow => Ok(Gateway),
         (None, Some((kind, name))) if !has_flow && !(*kind == Degrade && record.has_any(&["controlBehavior"])) => {
             Err(record.error("", format_args!("could be a flow rule, or a {name} rule like its neighbours but incomplete; {CHOOSE}")))
         }

@@ -14,7 +14,7 @@ use std::collections::HashSet;
 
 pub use kind::SentinelKind;
 pub use resource::java_request;
-use tower_sentinel_core::rule::{Access, Rule};
+use tower_sentinel_core::rule::{Access, Network, Rule};
 
 use self::record::Record;
 use crate::rules::{Draft, RulesError, Source};
@@ -25,11 +25,17 @@ pub(crate) fn import<'a>(
     kind: Option<SentinelKind>,
     draft: &mut Draft<'a>,
 ) -> Result<(), RulesError> {
+    let files: Vec<Vec<Record<'a>>> =
+        sources.iter().map(|source| record::read(source)).collect::<Result<_, _>>()?;
+    let api_names: HashSet<String> = files
+        .iter()
+        .flatten()
+        .filter(|record| record.has_any(&["apiName"]))
+        .filter_map(|record| record.word("apiName").ok()?)
+        .collect();
     let mut records = Vec::new();
-    for source in sources {
-        let own = record::read(source)?;
-        let kinds = kind::tell(&own, kind)?;
-        records.extend(kinds.into_iter().zip(own));
+    for own in files {
+        records.extend(kind::tell(&own, kind, &api_names)?.into_iter().zip(own));
     }
     let of_kind =
         |wanted| records.iter().filter(move |(kind, _)| *kind == wanted).map(|(_, record)| record);
@@ -63,6 +69,11 @@ pub(crate) fn import<'a>(
         if *kind == SentinelKind::Api && !apis.is_used(record)? {
             record.note("no gateway rule in these files names this API, so it limits nothing");
         }
+        if !matches!(kind, SentinelKind::Flow | SentinelKind::Authority)
+            && record.word("limitApp")?.is_some_and(|origin| origin != "default")
+        {
+            record.note(format_args!("`limitApp` is ignored in a {kind:?} rule, as in Java"));
+        }
         draft.notes.extend(record.finish());
     }
     Ok(())
@@ -71,8 +82,15 @@ pub(crate) fn import<'a>(
 fn authority(record: &Record<'_>) -> Result<Rule, RulesError> {
     let rule = Rule::new(resource::of(record)?);
     let list = record.text("limitApp")?.unwrap_or_default();
-    let origins: Vec<&str> =
-        list.split(',').map(str::trim).filter(|origin| !origin.is_empty()).collect();
+    let as_origin = |name: &str| {
+        let is_special = Network::is_meant(name) || name == "*" || name.starts_with("origin:");
+        format!("{}{name}", if is_special { "origin:" } else { "" })
+    };
+    let origins: Vec<String> =
+        list.split(',').map(str::trim).filter(|origin| !origin.is_empty()).map(as_origin).collect();
+    if origins.iter().any(|origin| origin.starts_with("origin:")) {
+        record.note("entries name origins, as in Java; to match clients' addresses instead, drop their `origin:`");
+    }
     record.require(!origins.is_empty(), "limitApp", "must name at least one origin")?;
     if list.contains(char::is_whitespace) {
         record.note("list entries are trimmed, which Java does not do");

@@ -57,6 +57,12 @@ impl Shape {
                 // Java rounds the gap to a millisecond. Where that changes the rate by much, we do not.
                 let gap = period.as_secs_f64() * 1000.0 / count;
                 let is_rounded = gap.is_finite() && gap >= 20.0 && gap.fract() != 0.0;
+                if !is_rounded && gap.is_finite() && gap.fract() != 0.0 {
+                    record.note(format_args!(
+                        "calls are {gap:.3} ms apart; Java rounds that to {}",
+                        gap.round()
+                    ));
+                }
                 let rounded = || Rate::new(1.0, Duration::from_millis(gap.round() as u64));
                 Override::new().rate(if is_rounded {
                     rounded()

@@ -182,11 +182,16 @@ impl<'a> Record<'a> {
         if holds { Ok(()) } else { Err(self.error(field, message)) }
     }
 
-    /// The error for a field that must be there, with what may be a misspelling of it.
+    pub(super) fn misspelling_of(&self, field: &str) -> Option<&str> {
+        closest(
+            field,
+            self.fields.iter().filter(|(.., is_read)| !is_read.get()).map(|(key, ..)| &**key),
+        )
+    }
+
+    /// The error for a field that must be there.
     pub(super) fn missing(&self, field: &str) -> RulesError {
-        let unread =
-            self.fields.iter().filter(|(.., is_read)| !is_read.get()).map(|(key, ..)| &**key);
-        let hint = closest(field, unread).map_or_else(String::new, |key| {
+        let hint = self.misspelling_of(field).map_or_else(String::new, |key| {
             format!("; is `{}` meant to be it?", key.escape_debug())
         });
         self.error(field, format_args!("is missing{hint}"))

@@ -48,7 +48,30 @@ pub(super) fn of(record: &Record<'_>) -> Result<Resource, RulesError> {
         let (method, regex) = split_method(
             name.strip_prefix('^').filter(|rest| split_method(rest).0.is_some()).unwrap_or(&name),
         );
-        return Ok(Resource::regex(regex, method));
+        let names_method = ["GET", "POST", "PUT", "DELETE", "PATCH"].iter().any(|method| {
+            regex.contains(&format!("{method}:/")) || regex.contains(&format!("{method}):"))
+        });
+        record.require(
+            !names_method,
+            "resource",
+            "can name a method only at its start, as in GET:/a.*; write a rule for each method",
+        )?;
+        record.require(
+            !regex.contains(r"\{"),
+            "resource",
+            "is matched against paths here, not templates; write [^/]+ in place of \\{name\\}",
+        )?;
+        // A gRPC method's path has a slash before Java's name for it.
+        let may_be_grpc = regex.contains('/')
+            && regex.trim_start_matches(['^', '(']).starts_with(char::is_alphabetic);
+        return Ok(Resource::regex(
+            if may_be_grpc {
+                format!("/?(?:{})", regex.trim_start_matches('^'))
+            } else {
+                regex.to_owned()
+            },
+            method,
+        ));
     }
     Ok(named(&name, record))
 }
@@ -76,6 +99,9 @@ fn path_pattern(method: Option<&str>, path: &str, record: &Record<'_>) -> Resour
     let is_whole = |segment: &str| {
         segment.starts_with('{') && segment.ends_with('}') && segment.matches('{').count() == 1
     };
+    if method.is_some_and(|method| method.eq_ignore_ascii_case("HEAD")) {
+        record.note("HEAD counts as GET, so the rule covers both");
+    }
     if path.contains('{') {
         record.note(
             "the template covers every path that fits it, so /users/{id} covers /users/me too",
