@@ -27,6 +27,9 @@ pub struct Pressure {
     /// When the probe that is waiting for the runtime was sent.
     probe_sent: AtomicU64,
     tolerated_delay: AtomicU64,
+    time_for_each: AtomicU64,
+    /// While armed, since a probe last ran.
+    admitted: CachePadded<AtomicU64>,
     /// The share of requests that the CPU gate admits, as the bits of an `f64`.
     admitted_share: AtomicU64,
     /// One request passes the CPU gate after each reading, so that no second goes without.
@@ -55,6 +58,8 @@ impl Pressure {
             timeline,
             probe_sent: NONE.into(),
             tolerated_delay: NONE.into(),
+            time_for_each: 0.into(),
+            admitted: CachePadded::default(),
             admitted_share: 1f64.to_bits().into(),
             free_pass: false.into(),
             load_is_high: false.into(),
@@ -90,13 +95,16 @@ impl Pressure {
             answered: self.answered.load(Relaxed),
             shed: self.shed.load(Relaxed),
         };
-        self.tolerated_delay.store(slow.controller.tick(signals).unwrap_or(NONE), Relaxed);
+        let tolerance = slow.controller.tick(signals);
+        self.time_for_each.store(tolerance.map_or(0, |tolerance| tolerance.each), Relaxed);
+        self.tolerated_delay.store(tolerance.map_or(NONE, |tolerance| tolerance.delay), Relaxed);
         slow.readings.scheduler_delay = Some(Duration::from_nanos(delay));
         self.probe_sent.compare_exchange(NONE, now.0, Relaxed, Relaxed).is_ok()
     }
 
     /// The probe has run, or was dropped.
     pub fn probe_ran(&self) {
+        self.admitted.store(0, Relaxed);
         let sent = Timestamp(self.probe_sent.swap(NONE, Relaxed));
         self.slow.lock().last_delay = self.timeline.now() - sent;
     }
@@ -151,9 +159,12 @@ impl Limiter for SchedulerGate {
             return Ok(0);
         }
         // From all at the tolerated delay to none at one and a half times it.
-        let lateness =
-            self.0.probe_age(ask.now) as f64 / (tolerated as f64 * ask.terms.priority.patience());
+        let work_ahead =
+            self.0.admitted.load(Relaxed).saturating_mul(self.0.time_for_each.load(Relaxed));
+        let lateness = self.0.probe_age(ask.now).max(work_ahead) as f64
+            / (tolerated as f64 * ask.terms.priority.patience());
         if self.0.admits(3.0 - 2.0 * lateness) {
+            self.0.admitted.fetch_add(1, Relaxed);
             return Ok(0);
         }
         self.0.shed.fetch_add(1, Relaxed);

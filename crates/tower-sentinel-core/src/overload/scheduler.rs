@@ -2,6 +2,8 @@
 //!
 //! While armed, a request is shed if the current probe has already waited too long. Refusals drain
 //! the queue, the probe runs and the gate opens, so the CPU never idles while requests are refused.
+//! A server may hand over a whole batch before any of it has run, so the work admitted
+//! since the last probe counts as delay too.
 
 use crate::time::{MILLISECOND, Nanos, Timestamp};
 
@@ -24,40 +26,50 @@ pub(super) struct Signals {
     pub(super) shed: u64,
 }
 
+/// How much queue an armed gate puts up with.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Tolerance {
+    pub(super) delay: Nanos,
+    /// The runtime's time for one request, while it is saturated.
+    pub(super) each: Nanos,
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Controller {
     previous: Signals,
     /// The signals when the delay was last short, or at the last review while armed.
     base: Signals,
     evidence: u32,
-    tolerated: Option<Nanos>,
+    tolerated: Option<Tolerance>,
 }
 
 impl Controller {
-    /// Returns the delay above which to shed, while armed.
-    pub(super) fn tick(&mut self, signals: Signals) -> Option<Nanos> {
+    /// Returns what to tolerate, while armed.
+    pub(super) fn tick(&mut self, signals: Signals) -> Option<Tolerance> {
         let progressed = signals.answered > std::mem::replace(&mut self.previous, signals).answered;
         let (elapsed, answered) =
             (signals.now - self.base.now, signals.answered - self.base.answered);
+        let each = elapsed / answered.max(1);
+        let tolerance = Tolerance {
+            delay: each
+                .saturating_mul(TOLERATED_REQUESTS)
+                .clamp(TOLERATED_DELAY.0, TOLERATED_DELAY.1),
+            each,
+        };
         if self.tolerated.is_some() {
             if elapsed >= REVIEW_EVERY {
                 let shed = signals.shed - self.base.shed;
-                if shed as f64 <= STAND_DOWN_BELOW * (shed + answered) as f64
-                    && signals.delay <= TOLERATED_DELAY.1
-                {
-                    self.tolerated = None;
-                }
+                let is_over = shed as f64 <= STAND_DOWN_BELOW * (shed + answered) as f64
+                    && signals.delay <= TOLERATED_DELAY.1;
+                self.tolerated = (!is_over).then_some(tolerance);
                 (self.base, self.evidence) = (signals, 0);
             }
         } else if signals.delay <= LATE {
             (self.base, self.evidence) = (signals, 0);
         } else if progressed {
             self.evidence += 1;
-            let tolerated = (elapsed / answered.max(1))
-                .saturating_mul(TOLERATED_REQUESTS)
-                .clamp(TOLERATED_DELAY.0, TOLERATED_DELAY.1);
-            if self.evidence >= TICKS_OF_EVIDENCE && signals.delay > tolerated {
-                (self.base, self.tolerated) = (signals, Some(tolerated));
+            if self.evidence >= TICKS_OF_EVIDENCE && signals.delay > tolerance.delay {
+                (self.base, self.tolerated) = (signals, Some(tolerance));
             }
         }
         self.tolerated

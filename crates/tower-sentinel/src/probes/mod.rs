@@ -5,6 +5,7 @@ mod host;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::task::Poll;
 use std::thread::{self, Thread};
 use std::time::Duration;
 
@@ -125,10 +126,25 @@ impl State {
         if let Some(runtime) = &*self.runtime.lock().unwrap_or_else(PoisonError::into_inner) {
             runtime.spawn(async move {
                 tokio::task::yield_now().await;
+                to_back_of_queue().await;
                 drop(probe);
             });
         }
     }
+}
+
+/// A task that comes back from `yield_now` can run ahead of the connections woken with it. One that
+/// wakes itself cannot.
+async fn to_back_of_queue() {
+    let mut has_waited = false;
+    std::future::poll_fn(|context| {
+        if std::mem::replace(&mut has_waited, true) {
+            return Poll::Ready(());
+        }
+        context.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
 }
 
 /// Reports when dropped, so that a runtime that has shut down cannot leave it outstanding.
