@@ -55,6 +55,9 @@ impl<B: Body<Data = Bytes>> Body for ResponseBody<B> {
                 );
             }
         };
+        if entry.is_excluded() {
+            return body.poll_frame(context);
+        }
         // Stays if the poll panics.
         let if_dropped = entry.set_outcome(Outcome::Failure);
         let polled = body.as_mut().poll_frame(context);

@@ -2,13 +2,18 @@
 
 use std::sync::Arc;
 
+use http::response::Parts;
 use http::{HeaderMap, Response, Uri};
 use http_body::Body;
 use tower_sentinel_core::{Entrance, Entry, Refusal};
 
+use crate::body::ResponseBody;
 use crate::hooks::{Classifier, Hooks};
 use crate::request::HttpCall;
 use crate::response::{grpc, ratelimit};
+
+/// A body this short is as good as sent. Unless a rule waits for its end, its call ends at the head.
+const SHORT_BODY: u64 = 16 << 10;
 
 /// What only some entries carry.
 pub(crate) struct Attachment {
@@ -35,7 +40,7 @@ impl Forwarder {
 
     #[inline(always)]
     pub(crate) fn is_needed(&self, entry: &Entry) -> bool {
-        self.has_hooks || entry.is_entrance() || entry.is_unnamed()
+        self.has_hooks || (!entry.is_plain() && (entry.is_entrance() || entry.is_unnamed()))
     }
 
     /// Tells the custom checks, and attaches what the response will need.
@@ -65,9 +70,24 @@ fn classifier(entry: &Entry) -> Option<&dyn Classifier> {
     entry.attachment::<Attachment>()?.classifier.as_deref()
 }
 
+/// Ends the entry with the response's head, or hands it on to the body.
 #[inline(always)]
-pub(crate) fn answered<B: Body>(entry: &mut Entry, response: &mut Response<B>) {
-    let (status, headers) = (response.status(), response.headers());
+pub(crate) fn watch<B: Body>(response: Response<B>, mut entry: Entry) -> Response<ResponseBody<B>> {
+    let length = response.body().size_hint().exact();
+    if entry.is_plain()
+        && response.extensions().is_empty()
+        && length.is_some_and(|length| length <= SHORT_BODY)
+    {
+        entry.finish(response.status().is_server_error());
+        return response.map(|body| ResponseBody::watched(body, Entry::default()));
+    }
+    let (mut head, body) = response.into_parts();
+    answered(&mut entry, &mut head, length.is_none() && !body.is_end_stream());
+    Response::from_parts(head, ResponseBody::watched(body, entry))
+}
+
+fn answered(entry: &mut Entry, head: &mut Parts, is_streaming: bool) {
+    let (status, headers) = (head.status, &head.headers);
     let failed = match classifier(entry) {
         None => status.is_server_error() || (entry.is_grpc() && grpc::is_server_fault(headers)),
         Some(classifier) => classifier.head_failed(status, headers),
@@ -79,16 +99,13 @@ pub(crate) fn answered<B: Body>(entry: &mut Entry, response: &mut Response<B>) {
         entry.learn_name(uri.path());
     }
     if !entry.quotas().is_empty() {
-        ratelimit::add_headers(entry.quotas(), response.headers_mut());
+        ratelimit::add_headers(entry.quotas(), &mut head.headers);
     }
     // A refusal by one of our own layers or entries says nothing about the service.
-    if !response.extensions().is_empty() && response.extensions().get::<Refusal>().is_some() {
+    if head.extensions.get::<Refusal>().is_some() {
         std::mem::take(entry).disregard();
     }
-    entry.answered(
-        failed,
-        response.body().size_hint().exact().is_none() && !response.body().is_end_stream(),
-    );
+    entry.answered(failed, is_streaming);
 }
 
 pub(crate) fn trailers_failed(entry: &Entry, trailers: &HeaderMap) -> bool {

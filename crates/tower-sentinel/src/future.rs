@@ -15,7 +15,7 @@ use crate::admission::Admission;
 use crate::body::ResponseBody;
 use crate::forwarded;
 use crate::layer::SentinelLayer;
-use crate::request::within_entrance;
+use crate::request::EntranceScope;
 use crate::response;
 use crate::view::RequestView;
 
@@ -67,11 +67,8 @@ impl<S: Service<Request<RequestBody>>, RequestBody> ResponseFuture<S, RequestBod
             return Self::aside(Aside::Broken(error));
         }
         layer.with_call(&request, |call| layer.sentinel.0.forwarder.prepare(&mut entry, call));
-        let future = match forwarded::entrance(&entry) {
-            None => inner.call(request),
-            Some(entrance) => within_entrance(entrance, || inner.call(request)),
-        };
-        Self::forwarded(entry, future)
+        let _scope = forwarded::entrance(&entry).map(EntranceScope::enter);
+        Self::forwarded(entry, inner.call(request))
     }
 
     #[cold]
@@ -107,53 +104,35 @@ where
     S: Service<Request<RequestBody>, Response = Response<B>>,
     B: Body<Data = Bytes>,
 {
+    /// Drives a delayed request until it has been forwarded, or has its output.
     #[inline(never)]
-    fn poll_slowly(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-    ) -> Poll<<Self as Future>::Output> {
-        ready!(self.as_mut().poll_aside(context)).map_or_else(|| self.poll(context), Poll::Ready)
-    }
-
-    /// Ends with the output, or with `None` once the state has moved on.
-    fn poll_aside(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-    ) -> Poll<Option<<Self as Future>::Output>> {
+    fn poll_delayed(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
         let StateProjection::Aside { aside } = self.as_mut().project().state.project() else {
-            return Poll::Ready(None);
+            return Poll::Ready(());
         };
-        let mut readiness = Ok(());
-        if let Some(Aside::Delayed { layer, inner, request, stage }) = aside.as_deref_mut() {
-            if let Stage::Admitting(admission) = stage {
-                let decide_again = |fetched: &_| {
-                    layer.with_call(request, |call| {
-                        layer.sentinel.0.engine.decide_again(call, fetched)
-                    })
-                };
-                match ready!(admission.poll(context, decide_again)) {
-                    Ok(entry) => *stage = Stage::Readying(entry),
-                    Err(refusal) => {
-                        let next = Self::refused(layer, refusal, request);
-                        self.set(next);
-                        return Poll::Ready(None);
-                    }
+        let Some(Aside::Delayed { layer, inner, request, stage }) = aside.as_deref_mut() else {
+            return Poll::Ready(());
+        };
+        if let Stage::Admitting(admission) = stage {
+            let decide_again = |fetched: &_| {
+                layer.with_call(request, |call| layer.sentinel.0.engine.decide_again(call, fetched))
+            };
+            match ready!(admission.poll(context, decide_again)) {
+                Ok(entry) => *stage = Stage::Readying(entry),
+                Err(refusal) => {
+                    let refused = Self::refused(layer, refusal, request);
+                    self.set(refused);
+                    return Poll::Ready(());
                 }
             }
-            readiness = ready!(inner.poll_ready(context));
         }
-        match aside.take().map(|aside| *aside) {
-            Some(Aside::Refused(response)) => {
-                Poll::Ready(Some(Ok(response.map(ResponseBody::refusal))))
-            }
-            Some(Aside::Broken(error)) => Poll::Ready(Some(Err(error))),
-            Some(Aside::Delayed { layer, mut inner, request, stage: Stage::Readying(entry) }) => {
-                self.set(Self::forward(&layer, &mut inner, readiness, request, entry));
-                Poll::Ready(None)
-            }
-            // It was polled after it had ended.
-            _ => Poll::Pending,
+        let readiness = ready!(inner.poll_ready(context));
+        if let Some(Aside::Delayed { layer, mut inner, request, stage: Stage::Readying(entry) }) =
+            aside.take().map(|aside| *aside)
+        {
+            self.set(Self::forward(&layer, &mut inner, readiness, request, entry));
         }
+        Poll::Ready(())
     }
 }
 
@@ -164,25 +143,36 @@ where
 {
     type Output = Result<Response<ResponseBody<B>>, S::Error>;
 
-    #[inline]
+    #[inline(always)]
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        let StateProjection::Forwarded { future, entry } = self.as_mut().project().state.project()
-        else {
-            return self.poll_slowly(context);
-        };
-        // Stays if the poll panics, even where the panic is caught before we are dropped.
-        entry.set_outcome(Outcome::Failure);
-        let mut polled = match forwarded::entrance(entry) {
-            None => future.poll(context),
-            Some(entrance) => within_entrance(entrance, || future.poll(context)),
-        };
-        match &mut polled {
-            Poll::Ready(Ok(response)) => forwarded::answered(entry, response),
-            Poll::Ready(Err(_)) => *entry = Entry::default(),
-            Poll::Pending => _ = entry.set_outcome(Outcome::Cancelled),
+        if matches!(self.state, State::Aside { .. }) {
+            ready!(self.as_mut().poll_delayed(context));
         }
-        polled.map_ok(|response| {
-            response.map(|body| ResponseBody::watched(body, std::mem::take(entry)))
-        })
+        match self.project().state.project() {
+            StateProjection::Forwarded { future, entry } => {
+                // Stays if the poll panics, even where the panic is caught before we are dropped.
+                entry.set_outcome(Outcome::Failure);
+                let scope = forwarded::entrance(entry).map(EntranceScope::enter);
+                let polled = future.poll(context);
+                drop(scope);
+                let Poll::Ready(result) = polled else {
+                    entry.set_outcome(Outcome::Cancelled);
+                    return Poll::Pending;
+                };
+                let entry = std::mem::take(entry);
+                Poll::Ready(result.map(
+                    #[inline(always)]
+                    |response| forwarded::watch(response, entry),
+                ))
+            }
+            StateProjection::Aside { aside } => match aside.take().map(|aside| *aside) {
+                Some(Aside::Refused(response)) => {
+                    Poll::Ready(Ok(response.map(ResponseBody::refusal)))
+                }
+                Some(Aside::Broken(error)) => Poll::Ready(Err(error)),
+                // It was polled after it had ended.
+                _ => Poll::Pending,
+            },
+        }
     }
 }

@@ -35,7 +35,7 @@ where
         Poll::Ready(Ok(()))
     }
 
-    #[inline]
+    #[inline(always)]
     fn call(&mut self, request: Request<RequestBody>) -> Self::Future {
         let shared = &*self.layer.sentinel.0;
         #[cfg(feature = "overload")]

@@ -66,11 +66,13 @@ pub(super) struct Hold {
 }
 
 /// Entries own the binding of the thread that admitted them, so its count is never contended.
-#[repr(C)]
+#[repr(C, align(64))]
 pub(super) struct Binding {
     pub(super) plan: Plan,
     pub(super) thread: u32,
     pub(super) priority: Priority,
+    /// Neither gRPC nor an entrance.
+    pub(super) is_plain: bool,
     pub(super) is_grpc: bool,
     pub(super) is_entrance: bool,
     /// A gRPC method that the server has not yet answered.
@@ -151,6 +153,7 @@ impl Binding {
         }
         slots.sort_by_key(|slot| (slot.rule.stage, slot.rule.is_cluster()));
 
+        let is_entrance = is_inbound && marks().any(|mark| matches!(mark, Mark::Entrance));
         let plan = match &slots[..] {
             _ if is_excluded => Plan::Excluded,
             [] => Plan::Unlimited,
@@ -164,7 +167,8 @@ impl Binding {
             thread,
             priority,
             is_grpc: target.grpc,
-            is_entrance: is_inbound && marks().any(|mark| matches!(mark, Mark::Entrance)),
+            is_plain: !target.grpc && !is_entrance,
+            is_entrance,
             is_unnamed: target.grpc
                 && target.name.is_none()
                 && template.as_ref().is_none_or(|known| known.params().next().is_some()),
@@ -183,10 +187,15 @@ impl Binding {
     #[inline(always)]
     pub(super) fn now(&self) -> Timestamp {
         let now = self.timeline.now();
+        self.turn_to(now);
+        now
+    }
+
+    #[inline(always)]
+    pub(super) fn turn_to(&self, now: Timestamp) {
         if !self.shard.is_current(now) {
             self.turn(now);
         }
-        now
     }
 
     /// Housekeeping rides on the turn of a bucket, so an idle engine needs no thread.

@@ -36,6 +36,25 @@ fn tag(target: &Target<'_>) -> u32 {
     u32::from_le_bytes([target.direction as u8, target.method.0, flags, 0])
 }
 
+/// Names are short, and calling `memcmp` would cost more than comparing them.
+#[inline(always)]
+fn is_same_text(one: &str, other: &str) -> bool {
+    let (one, other) = (one.as_bytes(), other.as_bytes());
+    one.len() == other.len()
+        && match (one.last_chunk::<8>(), other.last_chunk::<8>()) {
+            (Some(end), Some(other_end)) => {
+                end == other_end
+                    && one
+                        .as_chunks::<8>()
+                        .0
+                        .iter()
+                        .zip(other.as_chunks::<8>().0)
+                        .all(|(a, b)| a == b)
+            }
+            _ => one.iter().eq(other),
+        }
+}
+
 struct Direct {
     hash: u64,
     tag: u32,
@@ -87,7 +106,7 @@ impl Cache {
         let hash = hasher.finish();
         let is_same = |known: &Direct| {
             known.tag == tag
-                && *known.text == *text
+                && is_same_text(&known.text, text)
                 && (target.direction != Direction::Outbound || *known.binding.host == *target.host)
         };
         match self.direct.find(hash, is_same) {

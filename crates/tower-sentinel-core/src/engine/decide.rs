@@ -4,12 +4,14 @@ use std::cell::RefCell;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
+use crossbeam_utils::CachePadded;
+
 use super::Engine;
 use super::binding::{Binding, Plan, Slot};
 use super::cache::Cache;
 use super::claim::{Claim, Claims};
 use super::entry::Entry;
-use super::record::{Record, this_thread};
+use super::record::Record;
 use super::settle::Stop;
 use super::waiting::{Fetch, Waiting};
 use crate::call::Call;
@@ -38,11 +40,12 @@ impl Engine {
     /// Decides by every rule that applies. If any refuses, the call spends nothing from the others.
     #[inline(always)]
     pub fn decide(&self, call: &impl Call) -> Decision {
-        let binding = self.binding(call);
+        // The clock is read first, so that the processor can look the binding up meanwhile.
+        let (now, binding) = (self.timeline.now(), self.binding(call));
         if let Plan::Excluded = binding.plan {
             return Decision::Pass(Entry::default());
         }
-        let now = binding.now();
+        binding.turn_to(now);
         match (&binding.plan, call.veto(), &*binding.slots) {
             (Plan::Unlimited, None, _) => {}
             (Plan::OneRate, None, [slot]) => {
@@ -64,7 +67,7 @@ impl Engine {
             }
             (_, veto, _) => return decide_in_full(binding, call, now, veto, None),
         }
-        Decision::Pass(Entry::new(Record::spare(), binding, now, this_thread()))
+        Decision::Pass(Entry::new(Record::spare(), binding, now, true))
     }
 
     /// Decides once a [`Fetch`] is ready. It may take this call's tokens, or ask for more.
@@ -90,13 +93,14 @@ impl Engine {
     }
 
     #[cold]
-    fn first_cache(&self, generation: u64) -> &RefCell<Cache> {
+    fn first_cache(&self, generation: u64) -> &CachePadded<RefCell<Cache>> {
         self.caches.get_or(|| {
             RefCell::new(Cache::new(
                 self.threads.fetch_add(1, Relaxed),
                 generation,
                 self.current.load_full(),
             ))
+            .into()
         })
     }
 
@@ -144,7 +148,7 @@ fn decide_in_full(
         Ok(None) => {
             let mut record = Record::spare();
             binding.keep(&claims, now, |claim| claim.is_taken, &mut record);
-            Decision::Pass(Entry::new(record, binding, now, this_thread()))
+            Decision::Pass(Entry::new(record, binding, now, true))
         }
         Ok(Some(wait)) => Decision::Wait(Box::new(Waiting::new(binding, &claims, now, wait))),
         Err(Stop::Refused(place, reason, retry)) => Decision::Refuse(

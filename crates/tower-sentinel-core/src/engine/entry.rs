@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::binding::{Binding, Hold, route_name};
 use super::claim::Claim;
-use super::record::{Phase, Record, this_thread};
+use super::record::{NO_OWNER, Phase, Record, this_thread};
 use crate::call::Outcome;
 use crate::refusal::Quota;
 use crate::rule::Method;
@@ -103,6 +103,9 @@ impl Record {
                 Outcome::Cancelled => Counter::Cancelled,
             });
         }
+        self.holds.clear();
+        self.quotas.clear();
+        self.attachment = None;
         self.recycle();
     }
 }
@@ -113,11 +116,13 @@ impl Entry {
         mut record: Box<Record>,
         binding: Arc<Binding>,
         at: Timestamp,
-        owner: u64,
+        is_on_owner: bool,
     ) -> Self {
-        binding.writer(owner).count(Counter::Passed);
-        (record.at, record.owner, record.outcome, record.phase) =
-            (at, owner, Outcome::Cancelled, Phase::Unanswered);
+        if is_on_owner { binding.shard.as_owner() } else { binding.resource.as_guest() }
+            .count(Counter::Passed);
+        record.owner = if is_on_owner { this_thread() } else { NO_OWNER };
+        record.is_plain = binding.is_plain && record.holds.is_empty() && record.quotas.is_empty();
+        (record.at, record.outcome, record.phase) = (at, Outcome::Cancelled, Phase::Unanswered);
         record.binding = Some(binding);
         Self(Some(record))
     }
@@ -140,11 +145,35 @@ impl Entry {
     }
 
     /// The response's head is here. This fixes the latency, and a bad head counts at once.
-    #[inline]
+    #[inline(never)]
     pub fn answered(&mut self, failed: bool, is_streaming: bool) {
         if let Some(record) = &mut self.0 {
             record.answered(failed, is_streaming);
         }
+    }
+
+    /// Whether nothing but the statistics needs to hear how the call goes on.
+    #[inline(always)]
+    pub fn is_plain(&self) -> bool {
+        self.0.as_ref().is_some_and(|record| record.is_plain)
+    }
+
+    /// The whole response is here: the same as [`answered`](Self::answered) and a drop, but quicker.
+    #[inline(always)]
+    pub fn finish(mut self, failed: bool) {
+        let Some(record) =
+            self.0.take_if(|record| record.is_plain && record.owner == this_thread())
+        else {
+            return self.answered(failed, false);
+        };
+        if let Some(binding) = &record.binding {
+            let writer = binding.shard.as_owner();
+            writer.count_latency(
+                binding.shard.sample(|| binding.timeline.elapsed(record.at, binding.now())),
+            );
+            writer.count(if failed { Counter::Failed } else { Counter::Succeeded });
+        }
+        record.recycle();
     }
 
     /// Ends a call that says nothing about the service, such as one that another layer refused.
@@ -163,7 +192,7 @@ impl Entry {
     /// Carries something of the caller's until the call ends.
     pub fn attach(&mut self, attachment: Arc<dyn Any + Send + Sync>) {
         if let Some(record) = &mut self.0 {
-            record.attachment = Some(attachment);
+            (record.attachment, record.is_plain) = (Some(attachment), false);
         }
     }
 

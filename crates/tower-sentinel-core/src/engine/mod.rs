@@ -14,10 +14,12 @@ mod report;
 mod settle;
 mod waiting;
 
+use std::cell::RefCell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
 use arc_swap::ArcSwap;
+use crossbeam_utils::CachePadded;
 pub use decide::Decision;
 pub use entry::Entry;
 use thread_local::ThreadLocal;
@@ -26,7 +28,7 @@ pub use waiting::{Fetch, Waiting};
 use self::active::Common;
 use self::cache::Cache;
 use self::compile::{Compiled, Connection};
-use crate::clock::Clock;
+use crate::clock::{Clock, Timeline};
 use crate::cluster::Connector;
 use crate::event::Event;
 use crate::overload::Pressure;
@@ -37,10 +39,11 @@ use crate::sync::Mutex;
 /// Rules, their state, and the statistics of every resource.
 pub struct Engine {
     common: Arc<Common>,
+    timeline: Timeline,
     current: ArcSwap<Compiled>,
     /// Raised after `current` is replaced, so a thread that sees it also sees the new rules.
     generation: AtomicU64,
-    caches: ThreadLocal<std::cell::RefCell<Cache>>,
+    caches: ThreadLocal<CachePadded<RefCell<Cache>>>,
     threads: AtomicU32,
     connector: Option<Connector>,
     /// Requests never take this lock.
@@ -67,6 +70,7 @@ impl Engine {
         let connection = Connection::for_rules(&rules, None, connector, &common);
         Self {
             current: ArcSwap::from_pointee(Compiled::new(rules, &[], None, connection, &common)),
+            timeline: common.timeline.clone(),
             common,
             generation: AtomicU64::new(0),
             caches: ThreadLocal::new(),

@@ -33,6 +33,8 @@ pub(super) struct Record {
     pub(super) owner: u64,
     pub(super) outcome: Outcome,
     pub(super) phase: Phase,
+    /// It has no holds, quotas or attachment, and its binding is plain.
+    pub(super) is_plain: bool,
     pub(super) holds: Vec<Hold>,
     pub(super) quotas: Vec<Quota>,
     pub(super) attachment: Option<Arc<dyn Any + Send + Sync>>,
@@ -81,19 +83,17 @@ impl Record {
             owner: NO_OWNER,
             outcome: Outcome::Cancelled,
             phase: Phase::Unanswered,
+            is_plain: false,
             holds: Vec::new(),
             quotas: Vec::new(),
             attachment: None,
         })
     }
 
+    /// Its holds, quotas and attachment must be gone.
     #[inline(always)]
     pub(super) fn recycle(mut self: Box<Self>) {
-        (self.binding, self.attachment) = (None, None);
-        self.holds.clear();
-        if !self.quotas.is_empty() {
-            self.quotas.clear();
-        }
+        self.binding = None;
         // A thread that is ending has no use for it.
         let _ = SPARES.try_with(|spares| {
             let mut spares = spares.borrow_mut();

@@ -10,7 +10,7 @@ use super::active::RuleState;
 use super::binding::Binding;
 use super::claim::{Claim, Claims};
 use super::entry::Entry;
-use super::record::{NO_OWNER, Record};
+use super::record::Record;
 use super::settle::Stop;
 use crate::call::Call;
 use crate::cluster::{Answer, Ticket};
@@ -76,7 +76,7 @@ impl Waiting {
             return Err(refuse(&claims[place], reason, retry));
         }
         binding.keep(&claims, now, |claim| claim.is_taken, &mut record);
-        Ok(Entry::new(record, Arc::clone(binding), now, NO_OWNER))
+        Ok(Entry::new(record, Arc::clone(binding), now, false))
     }
 }
 

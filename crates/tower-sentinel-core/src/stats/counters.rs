@@ -34,6 +34,9 @@ pub(crate) enum Counter {
 pub(crate) struct Shard {
     /// The end of the bucket in which this shard last made sure that the ring had turned.
     pub(super) current_until: AtomicU64,
+    /// The owner's count of calls timed in that bucket, and the latest time.
+    pub(super) timed: AtomicU64,
+    last_latency: AtomicU64,
     /// In units of `LATENCY_UNIT`, so that it takes 37,000 years of latency to wrap.
     latency: AtomicU64,
     counters: [AtomicU64; 7],
@@ -41,6 +44,10 @@ pub(crate) struct Shard {
 }
 
 const LATENCY_UNIT: Nanos = 64;
+/// Reading the clock is the dearest step of a request. Past this many calls in one bucket on one
+/// thread, one in `TIME_EVERY` is timed, and the next ones are counted with its time.
+const TIME_ALL_UP_TO: u64 = 1024;
+const TIME_EVERY: u64 = 7;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Writer<'a> {
@@ -52,6 +59,8 @@ impl Shard {
     pub(crate) fn new() -> Self {
         Self {
             current_until: AtomicU64::new(0),
+            timed: AtomicU64::new(0),
+            last_latency: AtomicU64::new(0),
             latency: AtomicU64::new(0),
             counters: std::array::from_fn(|_| AtomicU64::new(0)),
             bins: std::array::from_fn(|_| AtomicU64::new(0)),
@@ -61,6 +70,17 @@ impl Shard {
     #[inline(always)]
     pub(crate) fn is_current(&self, now: Timestamp) -> bool {
         now.0 < self.current_until.load(Relaxed)
+    }
+
+    /// The owner's next latency: measured, or the last one again if the thread is very busy.
+    #[inline(always)]
+    pub(crate) fn sample(&self, measure: impl FnOnce() -> Nanos) -> Nanos {
+        let number = self.timed.load(Relaxed);
+        self.timed.store(number + 1, Relaxed);
+        if number < TIME_ALL_UP_TO || number.is_multiple_of(TIME_EVERY) {
+            self.last_latency.store(measure(), Relaxed);
+        }
+        self.last_latency.load(Relaxed)
     }
 
     /// Only for the one thread that owns the shard.

@@ -100,6 +100,7 @@ impl Resource {
             ring.open_second.get_or_insert(now.0 / SECOND);
             ring.current_until = (start + shape.width).min(now.floor(SECOND) + SECOND);
         }
+        shard.timed.store(0, Relaxed);
         shard.current_until.store(ring.current_until.0, Relaxed);
     }
 

@@ -92,3 +92,19 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_very_busy_thread_times_some_calls_and_counts_all() {
+    let rig = Rig::new("stats = { window = '1h', buckets = 1 }");
+    for number in 0..3000 {
+        let entry = rig.enter(&get("/"));
+        rig.after(std::time::Duration::from_micros(if number < 2000 { 128 } else { 512 }));
+        entry.finish(number % 10 == 0);
+    }
+    let resource = rig.only_resource();
+    assert_eq!(
+        (resource.latency.count(), resource.total.failed, resource.in_flight),
+        (3000, 300, 0)
+    );
+    assert!((254..=256).contains(&resource.mean_latency.unwrap().as_micros()));
+}

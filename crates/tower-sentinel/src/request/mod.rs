@@ -7,4 +7,4 @@ mod values;
 
 pub use call::call_of;
 pub(crate) use call::{HttpCall, Side};
-pub(crate) use entrance::{current_entrance, within_entrance};
+pub(crate) use entrance::{EntranceScope, current_entrance};
