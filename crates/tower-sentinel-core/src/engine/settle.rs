@@ -51,7 +51,8 @@ impl Binding {
             let slot = self.slot(&claim.hold);
             // A shadow in Redis needs its answer too, but gets one try and holds nobody up again.
             let is_enforced = self.is_enforced(claim);
-            if !is_enforced && !(slot.rule.is_cluster() && claim.circumstances.answer.is_none()) {
+            let needs_answer = slot.rule.is_cluster() && claim.circumstances.answer.is_none();
+            if !is_enforced && !needs_answer {
                 continue;
             }
             match slot.limiter.check(&self.ask(claim, now)) {

@@ -132,7 +132,7 @@ pub(super) fn tell(
         (Some((kind, _)), _) => Ok(*kind),
         (None, _) if record.word("resource")?.is_some_and(|name| api_names.contains(&name)) => Ok(Gateway),
 (None, Some((Gateway, _))) if !has_flow => Ok(Gateway),
-        (None, Some((kind, name))) if !has_flow && !(*kind == Degrade && record.has_any(&["controlBehavior"])) => {
+        (None, Some((kind, name))) if !has_flow && (*kind != Degrade || !record.has_any(&["controlBehavior"])) => {
             Err(record.error("", format_args!("could be a flow rule, or a {name} rule like its neighbours but incomplete; {CHOOSE}")))
         }
         (None, _) => Ok(Flow),
