@@ -36,8 +36,7 @@ pub(crate) fn bearer(token: &str) -> Option<Authorizer> {
 /// Only the dashboard's own paths, so that the prefix is no way around the rules into a fallback.
 pub(crate) fn reserve(sentinel: &Sentinel, prefix: &str) -> Result<(), RulesError> {
     let prefix = prefix.trim_end_matches('/');
-    let page =
-        [prefix.to_owned(), format!("{prefix}/")].into_iter().filter(|path| !path.is_empty());
+    let page = std::iter::once(if prefix.is_empty() { "/" } else { prefix }.to_owned());
     sentinel.reserve_paths(
         &page.chain(PATHS.iter().map(|path| format!("{prefix}{path}"))).collect::<Vec<_>>(),
     )

@@ -86,7 +86,8 @@ impl<'a> RequestView<'a> {
     #[cfg(feature = "axum")]
     #[inline(always)]
     fn routed<T: Send + Sync + 'static>(&self) -> Option<&'a T> {
-        self.extensions.get().filter(|_| self.is_inbound)
+        // A router that has matched leaves several, so a lone one is the peer's address.
+        if self.is_inbound && self.extensions.len() > 1 { self.extensions.get() } else { None }
     }
 }
 

@@ -88,10 +88,15 @@ impl State {
             for _ in 0..READINGS_A_ROLL_CALL {
                 self.take_reading(&mut host);
             }
-            if self.pressure.wanted() == (false, false) || self.roll_call.swap(true, Relaxed) {
+            let is_unwanted = || self.pressure.wanted() == (false, false);
+            if is_unwanted() || self.roll_call.swap(true, Relaxed) {
                 host = None;
                 self.pressure.report_host(None, None);
-                thread::park();
+                while !self.is_stopped.load(Relaxed)
+                    && (is_unwanted() || self.roll_call.load(Relaxed))
+                {
+                    thread::park();
+                }
             }
         }
     }

@@ -5,11 +5,14 @@
 //! for more than one shard. Slots are dense, behind a two-byte index, because a hash table of
 //! whole slots would stand half empty.
 
+mod chunks;
+
 use std::sync::atomic::Ordering::Relaxed;
 
 use crossbeam_utils::CachePadded;
 use hashbrown::HashTable;
 
+use self::chunks::Chunks;
 use crate::sync::{AtomicUsize, Mutex};
 use crate::time::{SECOND, Timestamp};
 
@@ -45,7 +48,7 @@ struct Slot<T> {
 #[derive(Default)]
 struct Shard<T> {
     index: HashTable<u16>,
-    slots: Vec<Slot<T>>,
+    slots: Chunks<Slot<T>>,
     evict_hand: usize,
     sweep_hand: usize,
 }
@@ -78,10 +81,10 @@ impl<T: Default> Table<T> {
     ) -> R {
         let mut guard = self.shards[key as usize % SHARDS].lock();
         let Shard { index, slots, .. } = &mut *guard;
-        let is_key = |&at: &u16| (slots[usize::from(at)].word ^ key) & !LOW_BYTE == 0;
+        let is_key = |&at: &u16| (slots[at].word ^ key) & !LOW_BYTE == 0;
         match index.find(hash(key), is_key) {
             Some(&at) => {
-                let slot = &mut slots[usize::from(at)];
+                let slot = &mut slots[at];
                 slot.word |= SEEN;
                 use_state(&mut slot.state)
             }
@@ -166,16 +169,14 @@ impl<T> Shard<T> {
     fn push(&mut self, slot: Slot<T>) -> bool {
         let Self { index, slots, .. } = self;
         let Ok(at) = u16::try_from(slots.len()) else { return false };
-        if slots.len() == slots.capacity() {
-            slots.reserve_exact(slots.len() / 12 + 4);
-        }
-        index.insert_unique(hash(slot.word), at, |&other| hash(slots[usize::from(other)].word));
+
+        index.insert_unique(hash(slot.word), at, |&other| hash(slots[other].word));
         slots.push(slot);
         true
     }
 
     fn remove(&mut self, at: usize) {
-        let removed = self.slots.swap_remove(at);
+        let Some(removed) = self.slots.swap_remove(at) else { return };
         if let Ok(entry) =
             self.index.find_entry(hash(removed.word), |&other| usize::from(other) == at)
         {
@@ -231,9 +232,8 @@ impl<T> Shard<T> {
 
     fn release_spare_memory(&mut self) {
         let Self { index, slots, .. } = self;
-        if slots.len() < slots.capacity() / 4 {
-            slots.shrink_to_fit();
-            index.shrink_to_fit(|&at| hash(slots[usize::from(at)].word));
+        if slots.len() < index.capacity() / 4 {
+            index.shrink_to_fit(|&at| hash(slots[at].word));
         }
     }
 }
