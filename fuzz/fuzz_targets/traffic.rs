@@ -11,7 +11,7 @@ mod json_lines;
 
 libfuzzer_sys::fuzz_target!(|line: &str| {
     for arrival in
-        [access_log::AccessLog::new(true).parse(line).ok().flatten(), json_lines::parse(line).ok()]
+        [access_log::AccessLog::new(|_| true).parse(line).ok().flatten(), json_lines::parse(line).ok()]
             .into_iter()
             .flatten()
     {

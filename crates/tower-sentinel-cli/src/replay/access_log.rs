@@ -11,8 +11,12 @@ use super::arrival::{Arrival, Given, parse_uri};
 
 const EXPECTED: &str = "is neither a JSON object nor an access log line like `192.0.2.1 - - [02/Jan/2027:10:00:00 +0000] \"GET / HTTP/1.1\" 200 5`";
 
+/// The quoted fields of the combined format, and the one that nginx's default format adds.
+const HEADERS: [HeaderName; 3] = [REFERER, USER_AGENT, HeaderName::from_static("x-forwarded-for")];
+
 pub(super) struct AccessLog {
-    reads_headers: bool,
+    /// Which of `HEADERS` a rule reads. Copying the others would halve the speed.
+    wanted: [bool; 3],
     /// Most lines have the stamp of the one before.
     last_stamp: (String, Duration),
 }
@@ -32,8 +36,11 @@ fn split(text: &str, at: u8) -> Option<(&str, &str)> {
 }
 
 impl AccessLog {
-    pub(super) fn new(reads_headers: bool) -> Self {
-        Self { reads_headers, last_stamp: Default::default() }
+    pub(super) fn new(is_wanted: impl Fn(&str) -> bool) -> Self {
+        Self {
+            wanted: HEADERS.map(|name| is_wanted(name.as_str())),
+            last_stamp: Default::default(),
+        }
     }
 
     fn time(&mut self, stamp: &str) -> anyhow::Result<Duration> {
@@ -92,7 +99,7 @@ impl AccessLog {
                 .find_map(|word| word.parse::<IpAddr>().ok()),
             failed: status >= 500,
             latency: request_time(rest).unwrap_or_default(),
-            given: self.reads_headers.then(|| Box::new(headers(rest))),
+            given: self.wanted.contains(&true).then(|| headers(rest, self.wanted)).flatten(),
         }))
     }
 }
@@ -116,14 +123,15 @@ fn request_time(rest: &str) -> Option<Duration> {
     Duration::try_from_secs_f64(seconds).ok().filter(|time| time.as_secs() <= 86_400)
 }
 
-/// The quoted fields of the combined format, and the one that nginx's default format adds.
-fn headers(rest: &str) -> Given {
-    let mut given = Given::default();
-    let mut rest = rest.find('"').map_or("", |start| &rest[start..]);
-    for name in [REFERER, USER_AGENT, HeaderName::from_static("x-forwarded-for")] {
+fn headers(rest: &str, wanted: [bool; 3]) -> Option<Box<Given>> {
+    let (mut given, mut rest) = (None::<Box<Given>>, &rest[rest.find('"')?..]);
+    for (name, is_wanted) in HEADERS.into_iter().zip(wanted) {
         let Some((value, after)) = quoted(rest) else { break };
-        if let Some(value) = HeaderValue::from_str(value).ok().filter(|value| value != "-") {
-            given.headers.insert(name, value);
+        if is_wanted
+            && value != "-"
+            && let Ok(value) = HeaderValue::from_str(value)
+        {
+            given.get_or_insert_default().headers.insert(name, value);
         }
         rest = after;
     }

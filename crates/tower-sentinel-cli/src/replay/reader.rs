@@ -37,16 +37,15 @@ enum Format {
 
 impl Format {
     fn of(first_line: &str, rules: &RuleSet) -> Self {
-        let reads_headers = rules.http.trusted_proxies.is_some()
-            || rules
-                .rules
-                .iter()
-                .flat_map(|rule| rule.key_parts())
-                .any(|part| matches!(part, Key::Header(_)));
+        let is_wanted = |header: &str| {
+            let mut keys = rules.rules.iter().flat_map(|rule| rule.key_parts());
+            (header == "x-forwarded-for" && rules.http.trusted_proxies.is_some())
+                || keys.any(|part| matches!(part, Key::Header(name) if name == header))
+        };
         if first_line.starts_with('{') {
             Self::JsonLines
         } else {
-            Self::AccessLog(AccessLog::new(reads_headers))
+            Self::AccessLog(AccessLog::new(is_wanted))
         }
     }
 
