@@ -13,7 +13,7 @@ section! {
     /// A resource, exactly one strategy, and options.
     Rule {
         required {
-            /// What it applies to: "[METHOD ]/path", "*" or a name.
+            /// What it applies to: `[METHOD ]/path`, `*` or a name.
             resource: Resource,
         }
         optional {
