@@ -45,6 +45,9 @@ pub fn runner(call: impl FnMut(usize) + Clone + Send + 'static) -> Runner {
     })
 }
 
+/// Inlined, as `.await` is. Otherwise the compiler inlines it for the bare service alone, and its
+/// own copies of the future and response count as the layers' cost.
+#[inline(always)]
 pub fn ready<F: Future>(future: F) -> F::Output {
     match pin!(future).poll(&mut Context::from_waker(Waker::noop())) {
         Poll::Ready(output) => output,
