@@ -54,24 +54,34 @@ impl<'a> Target<'a> {
     }
 }
 
-/// A client's address as one number, which stays in registers where an `IpAddr` does not. An
+/// IPv4 addresses are kept among the /64s of multicast, which no client can have.
+pub(crate) const IPV4_GROUPS: u64 = 0xFFFF_FFFF << 32;
+
+/// A client's address as numbers, which stay in registers where an `IpAddr` does not. An
 /// IPv4-mapped address equals its IPv4 one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Address(pub(crate) u128);
+pub struct Address {
+    bits: u128,
+    /// What counts as one client: an IPv4 address or an IPv6 /64.
+    pub(crate) group: u64,
+}
 
 impl From<IpAddr> for Address {
     #[inline(always)]
     fn from(address: IpAddr) -> Self {
-        Self(match address {
-            IpAddr::V4(four) => 0xFFFF << 32 | u128::from(four.to_bits()),
-            IpAddr::V6(six) => six.to_bits(),
-        })
+        match address.to_canonical() {
+            IpAddr::V4(four) => Self {
+                bits: four.to_ipv6_mapped().to_bits(),
+                group: IPV4_GROUPS | u64::from(four.to_bits()),
+            },
+            IpAddr::V6(six) => Self { bits: six.to_bits(), group: (six.to_bits() >> 64) as u64 },
+        }
     }
 }
 
 impl From<Address> for IpAddr {
     fn from(address: Address) -> Self {
-        Ipv6Addr::from_bits(address.0).to_canonical()
+        Ipv6Addr::from_bits(address.bits).to_canonical()
     }
 }
 
@@ -163,6 +173,11 @@ pub trait Call {
     /// The request during which this call is made.
     fn entrance(&self) -> Option<std::sync::Arc<Entrance>> {
         None
+    }
+
+    /// Whether any custom check must be asked for its [veto](Self::veto).
+    fn is_checked(&self) -> bool {
+        false
     }
 
     /// A custom check's objection.

@@ -93,7 +93,12 @@ const STEP_BACK: Nanos = 100 * MILLISECOND;
 /// The engine's time: the clock's readings, made monotonic.
 #[derive(Clone)]
 pub(crate) enum Timeline {
-    System { clock: quanta::Clock, origin: u64 },
+    /// `scale` is the nanoseconds in 2^32 of the clock's ticks.
+    System {
+        clock: quanta::Clock,
+        origin: u64,
+        scale: u64,
+    },
     Injected(Arc<Injected>),
 }
 
@@ -122,7 +127,7 @@ impl Timeline {
             }
             None => {
                 let clock = quanta::Clock::new();
-                Self::System { origin: clock.raw(), clock }
+                Self::System { origin: clock.raw(), scale: clock.delta_as_nanos(0, 1 << 32), clock }
             }
         }
     }
@@ -130,7 +135,10 @@ impl Timeline {
     #[inline(always)]
     pub(crate) fn now(&self) -> Timestamp {
         match self {
-            Self::System { clock, origin } => Timestamp(clock.delta_as_nanos(*origin, clock.raw())),
+            Self::System { clock, origin, scale } => {
+                let ticks = clock.raw().saturating_sub(*origin);
+                Timestamp(((u128::from(ticks) * u128::from(*scale)) >> 32) as u64)
+            }
             Self::Injected(injected) => injected.now(),
         }
     }

@@ -9,7 +9,7 @@ use crate::cluster::{Answer, Ticket};
 use crate::rule::Rate;
 use crate::stats::{Counter, Shard, Totals};
 use crate::strategy::concurrency::Concurrency;
-use crate::strategy::stock::StockedWindow;
+use crate::strategy::stocked_window::StockedWindow;
 use crate::strategy::warm_up::Ramp;
 use crate::strategy::window::Window;
 use crate::strategy::{Ask, Circumstances, Keyed, Limiter, Limits, Single};

@@ -23,7 +23,7 @@ pin_project! {
     #[project = KindProjection]
     enum Kind<B> {
         Watched { #[pin] body: B, entry: Entry },
-        Refusal { text: Bytes },
+        Refusal { text: Box<Bytes> },
     }
 }
 
@@ -34,7 +34,7 @@ impl<B> ResponseBody<B> {
     }
 
     pub(crate) fn refusal(text: Bytes) -> Self {
-        Self { kind: Kind::Refusal { text } }
+        Self { kind: Kind::Refusal { text: Box::new(text) } }
     }
 }
 
@@ -42,43 +42,20 @@ impl<B: Body<Data = Bytes>> Body for ResponseBody<B> {
     type Data = Bytes;
     type Error = B::Error;
 
-    #[inline]
+    #[inline(always)]
     fn poll_frame(
         self: Pin<&mut Self>,
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, B::Error>>> {
-        let (mut body, entry) = match self.project().kind.project() {
-            KindProjection::Watched { body, entry } => (body, entry),
-            KindProjection::Refusal { text } => {
-                return Poll::Ready(
-                    (!text.is_empty()).then(|| Ok(Frame::data(std::mem::take(text)))),
-                );
+        match self.project().kind.project() {
+            KindProjection::Watched { body, entry } if entry.is_excluded() => {
+                body.poll_frame(context)
             }
-        };
-        if entry.is_excluded() {
-            return body.poll_frame(context);
+            KindProjection::Watched { body, entry } => poll_watched(body, entry, context),
+            KindProjection::Refusal { text } => Poll::Ready(
+                (!text.is_empty()).then(|| Ok(Frame::data(std::mem::take(&mut **text)))),
+            ),
         }
-        // Stays if the poll panics.
-        let if_dropped = entry.set_outcome(Outcome::Failure);
-        let polled = body.as_mut().poll_frame(context);
-        let ended_badly = match &polled {
-            Poll::Pending => None,
-            Poll::Ready(None) => Some(false),
-            Poll::Ready(Some(Err(_))) => Some(true),
-            Poll::Ready(Some(Ok(frame))) => match frame.trailers_ref() {
-                Some(trailers) => Some(forwarded::trailers_failed(entry, trailers)),
-                None => body.is_end_stream().then_some(false),
-            },
-        };
-        entry.set_outcome(match ended_badly {
-            None => if_dropped,
-            Some(false) if if_dropped != Outcome::Failure => Outcome::Success,
-            Some(_) => Outcome::Failure,
-        });
-        if ended_badly.is_some() {
-            *entry = Entry::default();
-        }
-        polled
     }
 
     #[inline]
@@ -96,6 +73,36 @@ impl<B: Body<Data = Bytes>> Body for ResponseBody<B> {
             Kind::Refusal { text } => SizeHint::with_exact(text.len() as u64),
         }
     }
+}
+
+/// Ends the entry with the body's last frame.
+#[inline(never)]
+fn poll_watched<B: Body>(
+    mut body: Pin<&mut B>,
+    entry: &mut Entry,
+    context: &mut Context<'_>,
+) -> Poll<Option<Result<Frame<B::Data>, B::Error>>> {
+    // Stays if the poll panics.
+    let if_dropped = entry.set_outcome(Outcome::Failure);
+    let polled = body.as_mut().poll_frame(context);
+    let ended_badly = match &polled {
+        Poll::Pending => None,
+        Poll::Ready(None) => Some(false),
+        Poll::Ready(Some(Err(_))) => Some(true),
+        Poll::Ready(Some(Ok(frame))) => match frame.trailers_ref() {
+            Some(trailers) => Some(forwarded::trailers_failed(entry, trailers)),
+            None => body.is_end_stream().then_some(false),
+        },
+    };
+    entry.set_outcome(match ended_badly {
+        None => if_dropped,
+        Some(false) if if_dropped != Outcome::Failure => Outcome::Success,
+        Some(_) => Outcome::Failure,
+    });
+    if ended_badly.is_some() {
+        *entry = Entry::default();
+    }
+    polled
 }
 
 /// An empty body, which outer layers such as a timeout need for their own replies.

@@ -1,4 +1,4 @@
-//! A layer with code of the user's plugged in.
+//! Making a layer, with or without code of the user's plugged in.
 
 use std::borrow::Cow;
 use std::net::IpAddr;
@@ -37,6 +37,32 @@ pub struct LayerBuilder {
     clock: Option<Arc<dyn Clock>>,
     #[cfg(feature = "watch")]
     loader: crate::Loader,
+}
+
+impl SentinelLayer {
+    /// A layer with these rules.
+    pub fn new(rules: Rules) -> Self {
+        Self::builder().build(rules)
+    }
+
+    /// Starts a layer with extractors, checks, a refusal page or a clock of your own.
+    pub fn builder() -> LayerBuilder {
+        LayerBuilder::default()
+    }
+
+    /// A layer that follows a rule file. An edit takes effect within half a second. The file must
+    /// be good now; if it later turns bad, empty or missing, the old rules stay and that is reported.
+    #[cfg(feature = "watch")]
+    pub fn watch(path: impl AsRef<std::path::Path>) -> Result<Self, RulesError> {
+        Self::builder().watch(path)
+    }
+
+    /// A layer that follows the files in `$SENTINEL_RULES`, or else `./sentinel.toml`. With neither
+    /// it only measures, and logs that it does.
+    #[cfg(feature = "watch")]
+    pub fn auto() -> Result<Self, RulesError> {
+        Self::builder().auto()
+    }
 }
 
 fn parse(pattern: &str) -> Result<Option<PathPattern>, RulesError> {

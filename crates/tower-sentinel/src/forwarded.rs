@@ -2,12 +2,10 @@
 
 use std::sync::Arc;
 
-use http::response::Parts;
 use http::{HeaderMap, Response, Uri};
 use http_body::Body;
 use tower_sentinel_core::{Entrance, Entry, Refusal};
 
-use crate::body::ResponseBody;
 use crate::hooks::{Classifier, Hooks};
 use crate::request::HttpCall;
 use crate::response::{grpc, ratelimit};
@@ -70,25 +68,24 @@ fn classifier(entry: &Entry) -> Option<&dyn Classifier> {
     entry.attachment::<Attachment>()?.classifier.as_deref()
 }
 
-/// Ends the entry with the response's head, or hands it on to the body.
+/// Ends the entry with the response's head, or returns it for the body to carry.
 #[inline(always)]
-pub(crate) fn watch<B: Body>(response: Response<B>, mut entry: Entry) -> Response<ResponseBody<B>> {
+pub(crate) fn watch<B: Body>(response: &mut Response<B>, entry: Entry) -> Entry {
     let length = response.body().size_hint().exact();
     if entry.is_plain()
         && response.extensions().is_empty()
         && length.is_some_and(|length| length <= SHORT_BODY)
     {
         entry.finish(response.status().is_server_error());
-        return response.map(|body| ResponseBody::watched(body, Entry::default()));
+        return Entry::default();
     }
-    let (mut head, body) = response.into_parts();
-    answered(&mut entry, &mut head, length.is_none() && !body.is_end_stream());
-    Response::from_parts(head, ResponseBody::watched(body, entry))
+    if entry.is_excluded() { entry } else { answered(response, entry, length.is_some()) }
 }
 
-fn answered(entry: &mut Entry, head: &mut Parts, is_streaming: bool) {
-    let (status, headers) = (head.status, &head.headers);
-    let failed = match classifier(entry) {
+#[inline(never)]
+fn answered<B: Body>(response: &mut Response<B>, mut entry: Entry, has_length: bool) -> Entry {
+    let (status, headers) = (response.status(), response.headers());
+    let failed = match classifier(&entry) {
         None => status.is_server_error() || (entry.is_grpc() && grpc::is_server_fault(headers)),
         Some(classifier) => classifier.head_failed(status, headers),
     };
@@ -99,13 +96,15 @@ fn answered(entry: &mut Entry, head: &mut Parts, is_streaming: bool) {
         entry.learn_name(uri.path());
     }
     if !entry.quotas().is_empty() {
-        ratelimit::add_headers(entry.quotas(), &mut head.headers);
+        ratelimit::add_headers(entry.quotas(), response.headers_mut());
     }
     // A refusal by one of our own layers or entries says nothing about the service.
-    if head.extensions.get::<Refusal>().is_some() {
-        std::mem::take(entry).disregard();
+    if response.extensions().get::<Refusal>().is_some() {
+        entry.disregard();
+        return Entry::default();
     }
-    entry.answered(failed, is_streaming);
+    entry.answered(failed, !has_length && !response.body().is_end_stream());
+    entry
 }
 
 pub(crate) fn trailers_failed(entry: &Entry, trailers: &HeaderMap) -> bool {

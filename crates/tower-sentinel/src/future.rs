@@ -13,33 +13,26 @@ use tower_service::Service;
 
 use crate::admission::Admission;
 use crate::body::ResponseBody;
+use crate::checkpoint::Checkpoint;
 use crate::forwarded;
-use crate::layer::SentinelLayer;
 use crate::request::EntranceScope;
-use crate::response;
-use crate::view::RequestView;
 
 pin_project! {
     /// The future of a [`SentinelService`](crate::SentinelService).
     pub struct ResponseFuture<S, RequestBody> where S: Service<Request<RequestBody>> {
+        // Fields and not an enum, whose overlapping variants make each move of it stall.
         #[pin]
-        state: State<S::Future, Box<Aside<S, RequestBody, S::Error>>>,
-    }
-}
-
-pin_project! {
-    #[project = StateProjection]
-    enum State<F, A> {
-        Forwarded { #[pin] future: F, entry: Entry },
-        Aside { aside: Option<A> },
+        forwarded: Option<S::Future>,
+        entry: Entry,
+        aside: Option<Box<Aside<S, RequestBody, S::Error>>>,
     }
 }
 
 /// Everything but a plain pass. It is boxed, so that the usual future stays small.
-enum Aside<S, RequestBody, E> {
+pub(crate) enum Aside<S, RequestBody, E> {
     Refused(Response<Bytes>),
     Broken(E),
-    Delayed { layer: SentinelLayer, inner: S, request: Request<RequestBody>, stage: Stage },
+    Delayed { checkpoint: Checkpoint, inner: S, request: Request<RequestBody>, stage: Stage },
 }
 
 pub(crate) enum Stage {
@@ -47,90 +40,69 @@ pub(crate) enum Stage {
     Readying(Entry),
 }
 
-impl<S: Service<Request<RequestBody>>, RequestBody> ResponseFuture<S, RequestBody> {
-    #[inline(always)]
-    pub(crate) fn forwarded(entry: Entry, future: S::Future) -> Self {
-        Self { state: State::Forwarded { future, entry } }
-    }
-
-    /// Calls an inner service that has been polled until it was ready, or broke.
-    #[inline(never)]
-    pub(crate) fn forward(
-        layer: &SentinelLayer,
-        inner: &mut S,
-        readiness: Result<(), S::Error>,
-        request: Request<RequestBody>,
-        mut entry: Entry,
-    ) -> Self {
-        if let Err(error) = readiness {
-            entry.set_outcome(Outcome::Failure);
-            return Self::aside(Aside::Broken(error));
-        }
-        layer.with_call(&request, |call| layer.sentinel.0.forwarder.prepare(&mut entry, call));
-        let _scope = forwarded::entrance(&entry).map(EntranceScope::enter);
-        Self::forwarded(entry, inner.call(request))
-    }
-
+impl<S, RequestBody, E> Aside<S, RequestBody, E> {
     #[cold]
     pub(crate) fn refused(
-        layer: &SentinelLayer,
-        refusal: Refusal,
+        checkpoint: &Checkpoint,
         request: &Request<RequestBody>,
-    ) -> Self {
-        Self::aside(Aside::Refused(response::refuse(
-            refusal,
-            RequestView::new(request, layer.side.is_server()),
-            &layer.sentinel.0.hooks,
-        )))
+        refusal: Refusal,
+    ) -> Box<Self> {
+        Box::new(Self::Refused(checkpoint.refuse(request, refusal)))
     }
 
+    /// The inner service failed while it was being readied.
     #[cold]
-    pub(crate) fn delayed(
-        layer: SentinelLayer,
-        inner: S,
-        request: Request<RequestBody>,
-        stage: Stage,
-    ) -> Self {
-        Self::aside(Aside::Delayed { layer, inner, request, stage })
-    }
-
-    fn aside(aside: Aside<S, RequestBody, S::Error>) -> Self {
-        Self { state: State::Aside { aside: Some(Box::new(aside)) } }
+    pub(crate) fn broken(error: E, mut entry: Entry) -> Box<Self> {
+        entry.set_outcome(Outcome::Failure);
+        Box::new(Self::Broken(error))
     }
 }
 
-impl<S, RequestBody, B> ResponseFuture<S, RequestBody>
-where
-    S: Service<Request<RequestBody>, Response = Response<B>>,
-    B: Body<Data = Bytes>,
-{
+impl<S: Service<Request<RequestBody>>, RequestBody> ResponseFuture<S, RequestBody> {
+    #[inline(always)]
+    pub(crate) fn forwarded(future: S::Future, entry: Entry) -> Self {
+        Self { forwarded: Some(future), entry, aside: None }
+    }
+
+    #[inline(always)]
+    pub(crate) fn aside(aside: Box<Aside<S, RequestBody, S::Error>>) -> Self {
+        Self { forwarded: None, entry: Entry::default(), aside: Some(aside) }
+    }
+
     /// Drives a delayed request until it has been forwarded, or has its output.
     #[inline(never)]
     fn poll_delayed(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
-        let StateProjection::Aside { aside } = self.as_mut().project().state.project() else {
-            return Poll::Ready(());
-        };
-        let Some(Aside::Delayed { layer, inner, request, stage }) = aside.as_deref_mut() else {
+        let aside = self.as_mut().project().aside;
+        let Some(Aside::Delayed { checkpoint, inner, request, stage }) = aside.as_deref_mut()
+        else {
             return Poll::Ready(());
         };
         if let Stage::Admitting(admission) = stage {
-            let decide_again = |fetched: &_| {
-                layer.with_call(request, |call| layer.sentinel.0.engine.decide_again(call, fetched))
-            };
-            match ready!(admission.poll(context, decide_again)) {
+            match ready!(
+                admission.poll(context, |fetched| checkpoint.decide_again(request, fetched))
+            ) {
                 Ok(entry) => *stage = Stage::Readying(entry),
                 Err(refusal) => {
-                    let refused = Self::refused(layer, refusal, request);
-                    self.set(refused);
+                    *aside = Some(Aside::refused(checkpoint, request, refusal));
                     return Poll::Ready(());
                 }
             }
         }
         let readiness = ready!(inner.poll_ready(context));
-        if let Some(Aside::Delayed { layer, mut inner, request, stage: Stage::Readying(entry) }) =
-            aside.take().map(|aside| *aside)
+        if let Some(Aside::Delayed {
+            checkpoint,
+            mut inner,
+            request,
+            stage: Stage::Readying(mut entry),
+        }) = aside.take().map(|aside| *aside)
         {
-            self.set(Self::forward(&layer, &mut inner, readiness, request, entry));
+            self.set(match readiness {
+                Ok(()) => {
+                    let _scope = checkpoint.forward(&request, &mut entry);
+                    Self::forwarded(inner.call(request), entry)
+                }
+                Err(error) => Self::aside(Aside::broken(error, entry)),
+            });
         }
         Poll::Ready(())
     }
@@ -145,34 +117,37 @@ where
 
     #[inline(always)]
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        if matches!(self.state, State::Aside { .. }) {
+        if self.aside.is_some() {
             ready!(self.as_mut().poll_delayed(context));
         }
-        match self.project().state.project() {
-            StateProjection::Forwarded { future, entry } => {
-                // Stays if the poll panics, even where the panic is caught before we are dropped.
-                entry.set_outcome(Outcome::Failure);
-                let scope = forwarded::entrance(entry).map(EntranceScope::enter);
-                let polled = future.poll(context);
-                drop(scope);
-                let Poll::Ready(result) = polled else {
-                    entry.set_outcome(Outcome::Cancelled);
-                    return Poll::Pending;
-                };
-                let entry = std::mem::take(entry);
-                Poll::Ready(result.map(
-                    #[inline(always)]
-                    |response| forwarded::watch(response, entry),
-                ))
-            }
-            StateProjection::Aside { aside } => match aside.take().map(|aside| *aside) {
+        let this = self.project();
+        let Some(future) = this.forwarded.as_pin_mut() else {
+            return match this.aside.take().map(|aside| *aside) {
                 Some(Aside::Refused(response)) => {
                     Poll::Ready(Ok(response.map(ResponseBody::refusal)))
                 }
                 Some(Aside::Broken(error)) => Poll::Ready(Err(error)),
                 // It was polled after it had ended.
                 _ => Poll::Pending,
-            },
+            };
+        };
+        // Stays if the poll panics, even where the panic is caught before we are dropped.
+        this.entry.set_outcome(Outcome::Failure);
+        let _scope = forwarded::entrance(this.entry).map(EntranceScope::enter);
+        match future.poll(context) {
+            Poll::Ready(Ok(mut response)) => {
+                let entry = forwarded::watch(&mut response, std::mem::take(this.entry));
+                let (head, body) = response.into_parts();
+                Poll::Ready(Ok(Response::from_parts(head, ResponseBody::watched(body, entry))))
+            }
+            Poll::Ready(Err(error)) => {
+                *this.entry = Entry::default();
+                Poll::Ready(Err(error))
+            }
+            Poll::Pending => {
+                this.entry.set_outcome(Outcome::Cancelled);
+                Poll::Pending
+            }
         }
     }
 }

@@ -42,6 +42,7 @@
 mod admission;
 mod body;
 mod builder;
+mod checkpoint;
 mod enter;
 mod forwarded;
 mod future;

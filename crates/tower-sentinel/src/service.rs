@@ -10,14 +10,14 @@ use tower_service::Service;
 
 use crate::admission::Admission;
 use crate::body::ResponseBody;
-use crate::future::{ResponseFuture, Stage};
-use crate::layer::SentinelLayer;
+use crate::checkpoint::Checkpoint;
+use crate::future::{Aside, ResponseFuture, Stage};
 
-/// A service that a [`SentinelLayer`] protects.
+/// A service that a [`SentinelLayer`](crate::SentinelLayer) protects.
 #[derive(Clone, Debug)]
 pub struct SentinelService<S> {
     pub(crate) inner: S,
-    pub(crate) layer: SentinelLayer,
+    pub(crate) checkpoint: Checkpoint,
 }
 
 impl<S, RequestBody, B> Service<Request<RequestBody>> for SentinelService<S>
@@ -37,46 +37,30 @@ where
 
     #[inline(always)]
     fn call(&mut self, request: Request<RequestBody>) -> Self::Future {
-        let shared = &*self.layer.sentinel.0;
-        #[cfg(feature = "overload")]
-        shared.probes.note_request();
-        let decision = self.layer.with_call(
-            &request,
-            #[inline(always)]
-            |call| shared.engine.decide(call),
-        );
-        match decision {
-            Decision::Pass(entry) => match self
-                .inner
-                .poll_ready(&mut Context::from_waker(Waker::noop()))
-            {
-                Poll::Ready(Ok(())) if !shared.forwarder.is_needed(&entry) => {
-                    ResponseFuture::forwarded(entry, self.inner.call(request))
+        let aside = match self.checkpoint.decide(&request) {
+            Decision::Pass(mut entry) => {
+                match self.inner.poll_ready(&mut Context::from_waker(Waker::noop())) {
+                    Poll::Ready(Ok(())) => {
+                        let _scope = self.checkpoint.forward(&request, &mut entry);
+                        return ResponseFuture::forwarded(self.inner.call(request), entry);
+                    }
+                    Poll::Ready(Err(error)) => Aside::broken(error, entry),
+                    Poll::Pending => self.delay(request, Stage::Readying(entry)),
                 }
-                Poll::Ready(readiness) => {
-                    ResponseFuture::forward(&self.layer, &mut self.inner, readiness, request, entry)
-                }
-                Poll::Pending => self.delay(request, Stage::Readying(entry)),
-            },
-            Decision::Refuse(refusal) => ResponseFuture::refused(&self.layer, refusal, &request),
+            }
+            Decision::Refuse(refusal) => Aside::refused(&self.checkpoint, &request, refusal),
             delayed => self.delay(request, Stage::Admitting(Admission::new(delayed))),
-        }
+        };
+        ResponseFuture::aside(aside)
     }
 }
 
 impl<S: Clone> SentinelService<S> {
     #[cold]
-    fn delay<B>(&mut self, request: Request<B>, stage: Stage) -> ResponseFuture<S, B>
-    where
-        S: Service<Request<B>>,
-    {
+    fn delay<B, E>(&mut self, request: Request<B>, stage: Stage) -> Box<Aside<S, B, E>> {
         // The one that was polled may hold a place in the inner service's own queue.
         let fresh = self.inner.clone();
-        ResponseFuture::delayed(
-            self.layer.clone(),
-            std::mem::replace(&mut self.inner, fresh),
-            request,
-            stage,
-        )
+        let inner = std::mem::replace(&mut self.inner, fresh);
+        Box::new(Aside::Delayed { checkpoint: self.checkpoint.clone(), inner, request, stage })
     }
 }

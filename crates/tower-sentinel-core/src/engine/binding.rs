@@ -13,7 +13,7 @@ use crate::refusal::Label;
 
 use crate::rule::{Http, Key, Method, PathPattern, ValidRule};
 use crate::stats::{Resource, SHARED_NAME, Shard};
-use crate::strategy::Limiter;
+use crate::strategy::{Limiter, Till};
 
 use crate::time::Timestamp;
 
@@ -49,9 +49,8 @@ pub(super) enum KeySource {
 /// How much work a decision takes.
 pub(super) enum Plan {
     Excluded,
-    Unlimited,
-    /// One window or bucket with no options, which can check and commit in one step.
-    OneRate,
+    /// No rule, or one window or bucket with no options, which can check and commit in one step.
+    AtMostOneRate,
     General,
 }
 
@@ -78,6 +77,8 @@ pub(super) struct Binding {
     /// A gRPC method that the server has not yet answered.
     pub(super) is_unnamed: bool,
     pub(super) shard: Arc<Shard>,
+    /// Of the only rule, if it is a plain window.
+    pub(super) till: Option<Till>,
     pub(super) slots: Box<[Slot]>,
     pub(super) timeline: Timeline,
     pub(super) common: Arc<Common>,
@@ -156,14 +157,21 @@ impl Binding {
         let is_entrance = is_inbound && marks().any(|mark| matches!(mark, Mark::Entrance));
         let plan = match &slots[..] {
             _ if is_excluded => Plan::Excluded,
-            [] => Plan::Unlimited,
+            [] => Plan::AtMostOneRate,
             [only] if only.is_plain_rate() && compiled.set.http.ratelimit_headers != Some(true) => {
-                Plan::OneRate
+                Plan::AtMostOneRate
             }
             _ => Plan::General,
         };
+        let till = match (&plan, &slots[..]) {
+            (Plan::AtMostOneRate, [Slot { key: KeySource::Known(key), limiter, .. }]) => {
+                limiter.till(thread, *key)
+            }
+            _ => None,
+        };
         Self {
             plan,
+            till,
             thread,
             priority,
             is_grpc: target.grpc,

@@ -11,6 +11,7 @@ use hashbrown::HashTable;
 use super::active::Common;
 use super::binding::{Binding, route_name};
 use super::compile::Compiled;
+use super::shortcut::{Shortcut, Summary, tag};
 use crate::call::{Call, Direction, Target};
 use crate::matching::Matches;
 
@@ -24,42 +25,27 @@ pub(super) struct Cache {
     compiled: Arc<Compiled>,
     hasher: foldhash::fast::RandomState,
     direct: HashTable<Direct>,
+    /// Where the last call was found in `direct`. The processor need not wait for a hash to go there.
+    last: usize,
     matched: HashTable<Matched>,
 }
 
-/// The parts of a target that are not text, in one word.
-#[inline]
-fn tag(target: &Target<'_>) -> u32 {
-    let flags = u8::from(target.grpc)
-        | u8::from(target.name.is_some()) << 1
-        | u8::from(target.template.is_some()) << 2;
-    u32::from_le_bytes([target.direction as u8, target.method.0, flags, 0])
-}
-
-/// Names are short, and calling `memcmp` would cost more than comparing them.
-#[inline(always)]
-fn is_same_text(one: &str, other: &str) -> bool {
-    let (one, other) = (one.as_bytes(), other.as_bytes());
-    one.len() == other.len()
-        && match (one.last_chunk::<8>(), other.last_chunk::<8>()) {
-            (Some(end), Some(other_end)) => {
-                end == other_end
-                    && one
-                        .as_chunks::<8>()
-                        .0
-                        .iter()
-                        .zip(other.as_chunks::<8>().0)
-                        .all(|(a, b)| a == b)
-            }
-            _ => one.iter().eq(other),
-        }
-}
-
 struct Direct {
-    hash: u64,
-    tag: u32,
-    text: Box<str>,
+    summary: Summary,
     binding: Arc<Binding>,
+    text: Box<str>,
+}
+
+impl Direct {
+    #[inline(always)]
+    fn shortcut(&self) -> Shortcut<'_> {
+        Shortcut { text: &self.text, summary: self.summary }
+    }
+
+    #[inline(always)]
+    fn is(&self, shortcut: Shortcut<'_>, host: Option<&str>) -> bool {
+        shortcut.is(self.shortcut()) && host.is_none_or(|host| *self.binding.host == *host)
+    }
 }
 
 struct Matched {
@@ -82,52 +68,39 @@ impl Cache {
             compiled,
             hasher: Default::default(),
             direct: HashTable::new(),
+            last: 0,
             matched: HashTable::new(),
         }
     }
 
     #[inline(always)]
-    pub(super) fn binding(
-        &mut self,
-        target: &Target<'_>,
-        call: &impl Call,
-        common: &Arc<Common>,
-    ) -> Arc<Binding> {
-        let text = match (target.direction, target.name, target.template) {
-            (Direction::Internal, Some(name), _) => name,
-            (_, Some(_), _) => return self.by_matching(target, call.path(), None, common),
-            (_, None, Some(template)) if !target.grpc => template,
-            (Direction::Inbound, None, None) if self.ignores_paths && !target.grpc => "*",
-            (_, None, _) => call.path(),
+    pub(super) fn binding(&mut self, call: &impl Call, common: &Arc<Common>) -> Arc<Binding> {
+        let target = call.target();
+        let Some(shortcut) = Shortcut::of(&target, call, self.ignores_paths) else {
+            return self.by_matching(call, common);
         };
-        let (tag, mut hasher) = (tag(target), self.hasher.build_hasher());
-        hasher.write(text.as_bytes());
-        hasher.write_u32(tag);
-        let hash = hasher.finish();
-        let is_same = |known: &Direct| {
-            known.tag == tag
-                && is_same_text(&known.text, text)
-                && (target.direction != Direction::Outbound || *known.binding.host == *target.host)
-        };
-        match self.direct.find(hash, is_same) {
+        let host = (target.direction == Direction::Outbound).then_some(target.host);
+        if let Some(last) = self.direct.get_bucket(self.last).filter(|last| last.is(shortcut, host))
+        {
+            return Arc::clone(&last.binding);
+        }
+        let found = self
+            .direct
+            .find_bucket_index(shortcut.hash(&self.hasher), |known| known.is(shortcut, host));
+        self.last = found.unwrap_or(self.last);
+        match found.and_then(|place| self.direct.get_bucket(place)) {
             Some(known) => Arc::clone(&known.binding),
-            None => self.by_matching(target, call.path(), Some((hash, text)), common),
+            None => self.by_matching(call, common),
         }
     }
 
-    /// `shortcut` is what to file the binding under, if that alone turns out to decide it.
     #[inline(never)]
-    fn by_matching(
-        &mut self,
-        given: &Target<'_>,
-        path: &str,
-        shortcut: Option<(u64, &str)>,
-        common: &Arc<Common>,
-    ) -> Arc<Binding> {
+    fn by_matching(&mut self, call: &impl Call, common: &Arc<Common>) -> Arc<Binding> {
+        let (given, path) = (call.target(), call.path());
         let is_learnt = given.grpc
             && common.registry.get(&route_name(given.method, given.host, path)).is_some();
         let target =
-            Target { template: if is_learnt { Some(path) } else { given.template }, ..*given };
+            Target { template: if is_learnt { Some(path) } else { given.template }, ..given };
         let mut matches = Matches::new();
         self.compiled.index.find(&target, path, &mut matches);
 
@@ -174,7 +147,7 @@ impl Cache {
         };
         let Matched { is_constant, binding, .. } = known.get();
 
-        if let Some((hash, text)) = shortcut {
+        if let Some(shortcut) = Shortcut::of(&given, call, self.ignores_paths) {
             let is_inbound = target.direction == Direction::Inbound;
             let is_pathless = target.direction == Direction::Internal
                 || (is_inbound && self.ignores_paths && !given.grpc);
@@ -187,13 +160,10 @@ impl Cache {
                 }
             });
             if decides {
-                let direct = Direct {
-                    hash,
-                    tag: tag(given),
-                    text: text.into(),
-                    binding: Arc::clone(binding),
-                };
-                self.direct.insert_unique(hash, direct, |known| known.hash);
+                let (hash, Shortcut { text, summary }) = (shortcut.hash(&self.hasher), shortcut);
+                let direct = Direct { summary, binding: Arc::clone(binding), text: text.into() };
+                self.direct
+                    .insert_unique(hash, direct, |known| known.shortcut().hash(&self.hasher));
             }
         }
         Arc::clone(binding)

@@ -50,16 +50,23 @@ impl Binding {
     /// The fingerprint of the call's key, or `None` if that exempts it from the rule.
     #[inline(always)]
     pub(super) fn key(&self, slot: &Slot, call: &impl Call) -> Option<u64> {
-        let read = match slot.key {
-            KeySource::Known(key) => return Some(key),
-            KeySource::Address => call
-                .ip(self.http())
-                .map(|ip| self.common.fingerprints.of_address(ip))
-                .ok_or(Exempt::NoAddress),
-            KeySource::Parts => self
-                .key_reader(slot.rule.spec.as_ref()?, call)
-                .fingerprint(&self.common.fingerprints),
-        };
+        match slot.key {
+            KeySource::Known(key) => Some(key),
+            KeySource::Address => {
+                let Some(address) = call.ip(self.http()) else {
+                    self.report_missing_address(slot);
+                    return None;
+                };
+                Some(self.common.fingerprints.of_address(address))
+            }
+            KeySource::Parts => self.key_from_parts(slot, call),
+        }
+    }
+
+    #[inline(never)]
+    fn key_from_parts(&self, slot: &Slot, call: &impl Call) -> Option<u64> {
+        let reader = self.key_reader(slot.rule.spec.as_ref()?, call);
+        let read = reader.fingerprint(&self.common.fingerprints);
         if let Err(Exempt::NoAddress) = read {
             self.report_missing_address(slot);
         }

@@ -17,7 +17,7 @@ use crate::strategy::breaker::Breaker;
 use crate::strategy::bucket::Bucket;
 use crate::strategy::concurrency::Concurrency;
 use crate::strategy::queue::Queue;
-use crate::strategy::stock::StockedWindow;
+use crate::strategy::stocked_window::StockedWindow;
 use crate::strategy::warm_up::{Heater, Ramp};
 use crate::strategy::window::Window;
 use crate::strategy::{AnyStore, Keyed, Limiter, Limits, Single, Strategy};

@@ -40,34 +40,32 @@ impl Engine {
     /// Decides by every rule that applies. If any refuses, the call spends nothing from the others.
     #[inline(always)]
     pub fn decide(&self, call: &impl Call) -> Decision {
-        // The clock is read first, so that the processor can look the binding up meanwhile.
-        let (now, binding) = (self.timeline.now(), self.binding(call));
-        if let Plan::Excluded = binding.plan {
-            return Decision::Pass(Entry::default());
-        }
+        let binding = self.binding(call);
+        let only = match binding.plan {
+            Plan::Excluded => return Decision::Pass(Entry::default()),
+            Plan::AtMostOneRate if !call.is_checked() => binding.slots.first(),
+            _ => return decide_in_full(binding, call, self.timeline.now(), None),
+        };
+        let claim = only.and_then(
+            #[inline(always)]
+            |slot| Some((slot, binding.key(slot, call)?)),
+        );
+        // Only now, so that the processor can finish fetching the key meanwhile.
+        let now = self.timeline.now();
         binding.turn_to(now);
-        match (&binding.plan, call.veto(), &*binding.slots) {
-            (Plan::Unlimited, None, _) => {}
-            (Plan::OneRate, None, [slot]) => {
-                if let Some(key) = binding.key(slot, call) {
-                    call.applies(slot.rule.place);
-                    let ask = Ask {
-                        now,
-                        key,
-                        cost: call.cost(None),
-                        thread: binding.thread,
-                        terms: &Circumstances::PLAIN,
-                    };
-                    if let Err(Denial::Refuse(reason, retry)) = slot.limiter.take(&ask) {
-                        return Decision::Refuse(
-                            binding.refuse_call(slot, key, call, reason, retry, now),
-                        );
-                    }
-                }
+        if let Some((slot, key)) = claim {
+            call.applies(slot.rule.place);
+            let (cost, terms) = (call.cost(None), &Circumstances::PLAIN);
+            if !binding.till.as_ref().is_some_and(
+                #[inline(always)]
+                |till| till.spend(now, cost),
+            ) && let Err(Denial::Refuse(reason, retry)) =
+                slot.limiter.take(&Ask { now, key, cost, thread: binding.thread, terms })
+            {
+                return Decision::Refuse(binding.refuse_call(slot, key, call, reason, retry, now));
             }
-            (_, veto, _) => return decide_in_full(binding, call, now, veto, None),
         }
-        Decision::Pass(Entry::new(Record::spare(), binding, now, true))
+        Decision::Pass(Entry::bare(binding, now))
     }
 
     /// Decides once a [`Fetch`] is ready. It may take this call's tokens, or ask for more.
@@ -76,20 +74,19 @@ impl Engine {
         if let Plan::Excluded = binding.plan {
             return Decision::Pass(Entry::default());
         }
-        let now = binding.now();
-        decide_in_full(binding, call, now, None, Some(fetched))
+        decide_in_full(binding, call, self.timeline.now(), Some(fetched))
     }
 
     /// No code of the user's runs while the cache is borrowed, so it may call the engine itself.
     #[inline(always)]
     fn binding(&self, call: &impl Call) -> Arc<Binding> {
-        let (target, generation) = (call.target(), self.generation.load(Acquire));
+        let generation = self.generation.load(Acquire);
         let mut cache =
             self.caches.get().unwrap_or_else(|| self.first_cache(generation)).borrow_mut();
         if cache.generation != generation {
             self.renew(&mut cache, generation);
         }
-        cache.binding(&target, call, &self.common)
+        cache.binding(call, &self.common)
     }
 
     #[cold]
@@ -115,9 +112,10 @@ fn decide_in_full(
     binding: Arc<Binding>,
     call: &impl Call,
     now: Timestamp,
-    veto: Option<Refusal>,
     fetched: Option<&Fetch>,
 ) -> Decision {
+    binding.turn_to(now);
+    let veto = if fetched.is_none() && call.is_checked() { call.veto() } else { None };
     let mut claims = Claims::new();
     binding.gather(call, now, fetched.is_none(), &mut claims);
     if let Some(fetched) = fetched {

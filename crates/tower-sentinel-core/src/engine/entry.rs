@@ -105,24 +105,42 @@ impl Record {
         }
         self.holds.clear();
         self.quotas.clear();
-        self.attachment = None;
+        (self.attachment, self.owner) = (None, this_thread());
         self.recycle();
     }
 }
 
 impl Entry {
+    /// A call that holds nothing, and passes on the thread that it came on.
     #[inline(always)]
+    pub(super) fn bare(binding: Arc<Binding>, at: Timestamp) -> Self {
+        binding.shard.as_owner().count(Counter::Passed);
+        Self::begin(Record::spare(), binding.is_plain, binding, at)
+    }
+
     pub(super) fn new(
         mut record: Box<Record>,
         binding: Arc<Binding>,
         at: Timestamp,
         is_on_owner: bool,
     ) -> Self {
-        if is_on_owner { binding.shard.as_owner() } else { binding.resource.as_guest() }
-            .count(Counter::Passed);
-        record.owner = if is_on_owner { this_thread() } else { NO_OWNER };
-        record.is_plain = binding.is_plain && record.holds.is_empty() && record.quotas.is_empty();
-        (record.at, record.outcome, record.phase) = (at, Outcome::Cancelled, Phase::Unanswered);
+        if !is_on_owner {
+            record.owner = NO_OWNER;
+        }
+        binding.writer(record.owner).count(Counter::Passed);
+        let is_plain = binding.is_plain && record.holds.is_empty() && record.quotas.is_empty();
+        Self::begin(record, is_plain, binding, at)
+    }
+
+    #[inline(always)]
+    fn begin(
+        mut record: Box<Record>,
+        is_plain: bool,
+        binding: Arc<Binding>,
+        at: Timestamp,
+    ) -> Self {
+        (record.at, record.is_plain) = (at, is_plain);
+        (record.outcome, record.phase) = (Outcome::Cancelled, Phase::Unanswered);
         record.binding = Some(binding);
         Self(Some(record))
     }
@@ -159,7 +177,7 @@ impl Entry {
     }
 
     /// The whole response is here: the same as [`answered`](Self::answered) and a drop, but quicker.
-    #[inline(always)]
+    #[inline(never)]
     pub fn finish(mut self, failed: bool) {
         let Some(record) =
             self.0.take_if(|record| record.is_plain && record.owner == this_thread())

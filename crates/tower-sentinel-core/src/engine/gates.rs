@@ -8,7 +8,7 @@ use crate::overload::{CpuGate, Downstream, SchedulerGate, System};
 use crate::refusal::Label;
 use crate::rule::Overload;
 use crate::strategy::concurrency::Concurrency;
-use crate::strategy::stock::StockedWindow;
+use crate::strategy::stocked_window::StockedWindow;
 use crate::strategy::warm_up::Ramp;
 use crate::strategy::window::Window;
 use crate::strategy::{Limiter, Limits, Single, Strategy};

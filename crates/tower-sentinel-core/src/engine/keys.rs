@@ -5,13 +5,11 @@ use std::fmt::Write;
 use std::hash::{BuildHasher, Hasher, RandomState};
 use std::net::{Ipv4Addr, Ipv6Addr};
 
-use crate::call::{Address, Call, KeyValue};
+use crate::call::{Address, Call, IPV4_GROUPS, KeyValue};
 use crate::rule::{
     Http, Key, MissingKey, Network, PathPattern, Segment, ValidRule, decode, segments,
 };
 
-/// IPv4 addresses are kept among the /64s of multicast, which no client can have.
-const IPV4_TAG: u64 = 0xFFFF_FFFF << 32;
 const SHOWN_CHARS: usize = 80;
 
 /// One part of one call's key.
@@ -20,11 +18,6 @@ enum Part<'a> {
     Address(u64),
     NoAddress,
     Value(KeyValue<'a>),
-}
-
-#[inline]
-fn group(Address(bits): Address) -> u64 {
-    if bits >> 32 == 0xFFFF { IPV4_TAG | bits as u64 } else { (bits >> 64) as u64 }
 }
 
 /// Secret-keyed, so that callers cannot pick keys that collide.
@@ -50,7 +43,7 @@ impl Fingerprints {
 
     #[inline]
     pub(super) fn of_address(&self, address: Address) -> u64 {
-        self.scramble(group(address))
+        self.scramble(address.group)
     }
 
     fn extend(&self, so_far: u64, part: &Part<'_>) -> u64 {
@@ -72,7 +65,7 @@ impl Fingerprints {
         keys.iter().zip(text.splitn(keys.len(), '|')).fold(0, |so_far, (key, text)| {
             match (key, text.parse::<Network>()) {
                 (Key::Ip, Ok(network)) => {
-                    self.extend(so_far, &Part::Address(group(network.0.addr().into())))
+                    self.extend(so_far, &Part::Address(Address::from(network.0.addr()).group))
                 }
                 _ => self.extend(so_far, &Part::Value(present(text))),
             }
@@ -107,7 +100,7 @@ impl<'a, C: Call> KeyReader<'a, C> {
             Key::Ip => {
                 return call
                     .ip(self.http)
-                    .map_or(Part::NoAddress, |address| Part::Address(group(address)));
+                    .map_or(Part::NoAddress, |address| Part::Address(address.group));
             }
             Key::Route => present(self.route),
             Key::Template => match (call.target().name, self.template) {
@@ -180,7 +173,7 @@ impl<'a, C: Call> KeyReader<'a, C> {
             text.push_str(if place > 0 { "|" } else { "" });
             // Writing to a `String` cannot fail.
             let _ = match self.part(key) {
-                Part::Address(group) if group & IPV4_TAG == IPV4_TAG => {
+                Part::Address(group) if group & IPV4_GROUPS == IPV4_GROUPS => {
                     write!(text, "{}", Ipv4Addr::from_bits(group as u32))
                 }
                 Part::Address(group) => {

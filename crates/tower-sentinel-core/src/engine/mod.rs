@@ -12,6 +12,7 @@ mod keys;
 mod record;
 mod report;
 mod settle;
+mod shortcut;
 mod waiting;
 
 use std::cell::RefCell;

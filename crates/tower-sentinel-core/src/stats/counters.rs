@@ -34,7 +34,7 @@ pub(crate) enum Counter {
 pub(crate) struct Shard {
     /// The end of the bucket in which this shard last made sure that the ring had turned.
     pub(super) current_until: AtomicU64,
-    /// The owner's count of calls timed in that bucket, and the latest time.
+    /// The owner's count of calls answered in that bucket, less whole rounds of sampling.
     pub(super) timed: AtomicU64,
     last_latency: AtomicU64,
     /// In units of `LATENCY_UNIT`, so that it takes 37,000 years of latency to wrap.
@@ -75,9 +75,10 @@ impl Shard {
     /// The owner's next latency: measured, or the last one again if the thread is very busy.
     #[inline(always)]
     pub(crate) fn sample(&self, measure: impl FnOnce() -> Nanos) -> Nanos {
-        let number = self.timed.load(Relaxed);
-        self.timed.store(number + 1, Relaxed);
-        if number < TIME_ALL_UP_TO || number.is_multiple_of(TIME_EVERY) {
+        let number = self.timed.load(Relaxed) + 1;
+        let is_round = number == TIME_ALL_UP_TO + TIME_EVERY;
+        self.timed.store(if is_round { TIME_ALL_UP_TO } else { number }, Relaxed);
+        if number <= TIME_ALL_UP_TO || is_round {
             self.last_latency.store(measure(), Relaxed);
         }
         self.last_latency.load(Relaxed)

@@ -1,7 +1,7 @@
 //! The token bucket.
 
 use super::warm_up::Ramp;
-use super::{Ask, Balance, Denial, Strategy};
+use super::{Ask, Balance, Denial, Grant, Strategy};
 use crate::refusal::{Reason, Retry};
 use crate::rule::Rate;
 use crate::time::{Nanos, SECOND, Timestamp};
@@ -21,6 +21,14 @@ pub(crate) struct Bucket {
 pub(crate) struct Level {
     missing: f64,
     at: Timestamp,
+}
+
+impl Level {
+    #[inline(always)]
+    fn set(&mut self, missing: f64, now: Timestamp) -> Timestamp {
+        *self = Self { missing, at: self.at.max(now) };
+        self.at
+    }
 }
 
 impl Bucket {
@@ -80,22 +88,22 @@ impl Bucket {
 impl Strategy for Bucket {
     type State = Level;
 
-    #[inline(always)]
     fn check(&self, level: &mut Level, ask: &Ask<'_>) -> Result<Nanos, Denial> {
-        let lacking = self.missing(level, ask) + f64::from(ask.cost) - self.burst;
-        if lacking < self.burst * TOLERANCE {
-            Ok(0)
-        } else {
-            Err(Denial::Refuse(Reason::Rate, self.retry(level, ask, lacking)))
-        }
+        self.take(&mut level.clone(), ask).map(|grant| grant.wait)
+    }
+
+    fn commit(&self, level: &mut Level, ask: &Ask<'_>) -> Timestamp {
+        level.set(self.missing(level, ask) + f64::from(ask.cost), ask.now)
     }
 
     #[inline(always)]
-    fn commit(&self, level: &mut Level, ask: &Ask<'_>) -> Timestamp {
+    fn take(&self, level: &mut Level, ask: &Ask<'_>) -> Result<Grant, Denial> {
         let missing = self.missing(level, ask) + f64::from(ask.cost);
-
-        *level = Level { missing, at: level.at.max(ask.now) };
-        level.at
+        if missing < self.burst * (1.0 + TOLERANCE) {
+            Ok(Grant { wait: 0, ticket: level.set(missing, ask.now) })
+        } else {
+            Err(Denial::Refuse(Reason::Rate, self.retry(level, ask, missing - self.burst)))
+        }
     }
 
     fn undo(&self, level: &mut Level, ask: &Ask<'_>, ticket: Timestamp) {

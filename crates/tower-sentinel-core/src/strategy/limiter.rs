@@ -8,6 +8,7 @@ use std::sync::Arc;
 use crossbeam_utils::CachePadded;
 use foldhash::HashMap;
 
+use super::budget::Till;
 use super::{Ask, Balance, Denial, Grant, Interest, Progress, Strategy};
 use crate::cluster::Ticket;
 use crate::event::BreakerState;
@@ -41,6 +42,11 @@ pub(crate) trait Limiter: Send + Sync {
 
     fn take(&self, ask: &Ask<'_>) -> Result<Grant, Denial> {
         self.check(ask).map(|wait| Grant { wait, ticket: ask.now })
+    }
+
+    /// A quicker way than `take`, for one thread's calls with this key.
+    fn till(&self, thread: u32, key: u64) -> Option<Till> {
+        None
     }
 
     /// Commits with no check, for traffic that a rule counts and does not limit.

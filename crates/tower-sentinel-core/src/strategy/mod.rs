@@ -4,14 +4,17 @@
 pub(crate) mod access;
 pub(crate) mod breaker;
 pub(crate) mod bucket;
+mod budget;
 pub(crate) mod concurrency;
 mod ledger;
 mod limiter;
 pub(crate) mod queue;
-pub(crate) mod stock;
+mod stock;
+pub(crate) mod stocked_window;
 pub(crate) mod warm_up;
 pub(crate) mod window;
 
+pub(crate) use budget::Till;
 pub(crate) use limiter::{AnyStore, Census, Keyed, Limiter, Limits, Single, reuse};
 
 use crate::call::Outcome;

@@ -1,175 +1,77 @@
-//! A window with one budget, which busy threads can spend without touching a shared cache line.
+//! A batch of a window's budget, which one thread spends without a lock.
 //!
-//! Far from the limit, a thread sets a batch aside in its own stock and spends from there.
-//!
-//! Invariant: the ledger plus `set_aside` covers every admission and every unspent token, and never
-//! exceeds the limit. Before anything is refused, all stocks are settled into the ledger, so the
-//! batches never cause a refusal either. The book's lock is always taken before a stock's.
+//! Invariant: tokens leave only by an exchange of the word, so each is spent or taken back, never
+//! both. The other fields change only while the word is empty, and its serial number then fails
+//! the exchange of any thread that read them before.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
-use crossbeam_utils::CachePadded;
-
-use super::ledger::Ledger;
-use super::limiter::{AnyStore, Limiter, Limits, reuse};
-use super::window::Window;
-use super::{Ask, Balance, Denial, Grant, Strategy};
-use crate::sync::Mutex;
+use crate::sync::AtomicU64;
 use crate::time::{MILLISECOND, Nanos, Timestamp};
 
-const STOCKS: usize = if cfg!(sentinel_loom) { 2 } else { 32 };
-const LARGEST_BATCH: u64 = 256;
-const SMALLEST_BATCH: u64 = if cfg!(sentinel_loom) { 1 } else { 8 };
-/// Below this pace the shared lock is never contended, and stocks would only take memory.
-const BUSY_GAP: Nanos = MILLISECOND / 10;
+pub(super) const LARGEST_BATCH: u64 = 256;
+/// A batch is recorded at its newest admission, so it must not stretch over much time.
+pub(super) const LONGEST_LIFE: Nanos = MILLISECOND;
+
+/// From the top: 32 bits of serial number, 12 of tokens left, and 20 of the time from the newest
+/// admission to the end of the batch's life.
+const TOKEN: u64 = 1 << 20;
+const SERIAL: u64 = 1 << 32;
+const _: () = assert!(LONGEST_LIFE < TOKEN && LARGEST_BATCH < SERIAL / TOKEN);
 
 #[derive(Default)]
-struct Budget {
-    book: CachePadded<Mutex<Book>>,
-    stocks: OnceLock<Box<[CachePadded<Mutex<Stock>>; STOCKS]>>,
-}
-
-#[derive(Default)]
-struct Book {
-    ledger: Ledger,
-    set_aside: u64,
-}
-
-#[derive(Default)]
-struct Stock {
-    batch: u32,
-    left: u32,
+pub(super) struct Stock {
+    word: AtomicU64,
+    until: AtomicU64,
     /// The limit that the batch was set aside under, which a reload may lower.
-    limit: u64,
-    newest: Timestamp,
-    /// A batch is recorded at its newest admission, so it must not stretch over much time.
-    until: Timestamp,
+    limit: AtomicU64,
+    size: AtomicU64,
+}
+
+/// What became of a batch.
+pub(super) struct Used {
+    pub(super) size: u64,
+    pub(super) spent: u64,
+    pub(super) newest: Timestamp,
 }
 
 impl Stock {
-    #[inline]
-    fn covers(&self, window: &Window, ask: &Ask<'_>) -> bool {
-        ask.cost <= self.left && ask.now < self.until && self.limit == window.limit
+    /// The word after this call, and the call's ticket.
+    #[inline(always)]
+    fn after(&self, word: u64, limit: u64, now: Timestamp, cost: u32) -> Option<(u64, Timestamp)> {
+        let (until, price) = (Timestamp(self.until.load(Relaxed)), u64::from(cost) * TOKEN);
+        let lead = (word % TOKEN).min(until - now);
+        (price <= word % SERIAL && lead > 0 && self.limit.load(Relaxed) == limit)
+            .then(|| (word - price - word % TOKEN + lead, until.back(lead)))
     }
 
-    fn settle(&mut self, window: &Window, book: &mut Book) {
-        let Self { batch, left, newest, .. } = std::mem::take(self);
-        book.set_aside -= u64::from(batch);
-        if batch > left {
-            window.record(&mut book.ledger, newest, batch - left);
-        }
-    }
-}
-
-pub(crate) struct StockedWindow {
-    limits: Limits<Window>,
-    budget: Arc<Budget>,
-}
-
-impl StockedWindow {
-    pub(crate) fn boxed(limits: &Limits<Window>, store: &mut AnyStore) -> Box<dyn Limiter> {
-        Box::new(Self { limits: limits.clone(), budget: reuse(store) })
+    pub(super) fn covers(&self, limit: u64, now: Timestamp, cost: u32) -> bool {
+        self.after(self.word.load(Acquire), limit, now, cost).is_some()
     }
 
-    #[inline]
-    fn stock(&self, ask: &Ask<'_>) -> Option<&Mutex<Stock>> {
-        self.budget.stocks.get().map(|stocks| &*stocks[ask.thread as usize % STOCKS])
+    /// Returns the ticket. Losing a race is like finding the stock empty.
+    #[inline(always)]
+    pub(super) fn spend(&self, limit: u64, now: Timestamp, cost: u32) -> Option<Timestamp> {
+        let word = self.word.load(Acquire);
+        let (next, ticket) = self.after(word, limit, now, cost)?;
+        self.word.compare_exchange(word, next, AcqRel, Relaxed).ok().map(|_| ticket)
     }
 
-    fn settle_all(&self, window: &Window, book: &mut Book) {
-        if book.set_aside > 0 {
-            self.budget
-                .stocks
-                .get()
-                .into_iter()
-                .flat_map(|stocks| stocks.iter())
-                .for_each(|stock| stock.lock().settle(window, book));
-        }
+    /// Needs the window's lock.
+    pub(super) fn empty(&self) -> Option<Used> {
+        let size = Some(self.size.load(Relaxed)).filter(|size| *size > 0)?;
+        self.size.store(0, Relaxed);
+        let word = self.word.fetch_and(!(SERIAL - 1), AcqRel);
+        let newest = Timestamp(self.until.load(Relaxed)).back(word % TOKEN);
+        Some(Used { size, spent: size - word % SERIAL / TOKEN, newest })
     }
 
-    fn check_book(&self, window: &Window, book: &mut Book, ask: &Ask<'_>) -> Result<Nanos, Denial> {
-        if book.set_aside > 0
-            && book.set_aside + u64::from(ask.cost) > window.room(&book.ledger, ask)
-        {
-            self.settle_all(window, book);
-        }
-        window.check(&mut book.ledger, ask)
-    }
-
-    #[inline(never)]
-    fn take_from_book(&self, window: &Window, ask: &Ask<'_>) -> Result<Grant, Denial> {
-        let book = &mut *self.budget.book.lock();
-        self.check_book(window, book, ask)?;
-        let previous = book.ledger.newest();
-        let ticket = window.commit(&mut book.ledger, ask);
-        if book.set_aside > 0 || previous.is_some_and(|previous| ticket - previous < BUSY_GAP) {
-            self.restock(window, book, ask, ticket);
-        }
-        Ok(Grant { wait: 0, ticket })
-    }
-
-    fn restock(&self, window: &Window, book: &mut Book, ask: &Ask<'_>, now: Timestamp) {
-        let spare = window.room(&book.ledger, ask).saturating_sub(book.set_aside);
-        let batch = (spare / STOCKS as u64).min(LARGEST_BATCH);
-        // A warming limit can fall, and would leave the batch above it.
-        if batch < SMALLEST_BATCH || !window.ramp.is_flat() {
-            return;
-        }
-        let stocks = self
-            .budget
-            .stocks
-            .get_or_init(|| Box::new(std::array::from_fn(|_| CachePadded::default())));
-        let mut stock = stocks[ask.thread as usize % STOCKS].lock();
-        stock.settle(window, book);
-        let until = now + (window.width / 8).min(MILLISECOND);
-        *stock = Stock {
-            batch: batch as u32,
-            left: batch as u32,
-            limit: window.limit,
-            newest: now,
-            until,
-        };
-        book.set_aside += batch;
-    }
-
-    fn with_settled<R>(&self, ask: &Ask<'_>, act: impl FnOnce(&Window, &mut Ledger) -> R) -> R {
-        let (window, mut book) = (self.limits.for_key(ask.key), self.budget.book.lock());
-        self.settle_all(window, &mut book);
-        act(window, &mut book.ledger)
-    }
-}
-
-impl Limiter for StockedWindow {
-    fn check(&self, ask: &Ask<'_>) -> Result<Nanos, Denial> {
-        let window = self.limits.for_key(ask.key);
-        if self.stock(ask).is_some_and(|stock| stock.lock().covers(window, ask)) {
-            return Ok(0);
-        }
-        self.check_book(window, &mut self.budget.book.lock(), ask)
-    }
-
-    fn take(&self, ask: &Ask<'_>) -> Result<Grant, Denial> {
-        let window = self.limits.for_key(ask.key);
-        if let Some(stock) = self.stock(ask) {
-            let mut stock = stock.lock();
-            if stock.covers(window, ask) {
-                stock.left -= ask.cost;
-                stock.newest = stock.newest.max(ask.now);
-                return Ok(Grant { wait: 0, ticket: stock.newest });
-            }
-        }
-        self.take_from_book(window, ask)
-    }
-
-    fn tally(&self, ask: &Ask<'_>) -> Timestamp {
-        self.with_settled(ask, |window, ledger| window.commit(ledger, ask))
-    }
-
-    fn undo(&self, ask: &Ask<'_>, ticket: Timestamp) {
-        self.with_settled(ask, |window, ledger| window.undo(ledger, ask, ticket));
-    }
-
-    fn balance(&self, ask: &Ask<'_>) -> Option<Balance> {
-        self.with_settled(ask, |window, ledger| window.balance(ledger, ask))
+    /// Needs the window's lock, and an empty stock.
+    pub(super) fn fill(&self, size: u64, limit: u64, now: Timestamp, life: Nanos) {
+        self.size.store(size, Relaxed);
+        self.limit.store(limit, Relaxed);
+        self.until.store((now + life).0, Relaxed);
+        let serial = self.word.load(Relaxed).wrapping_add(SERIAL);
+        self.word.store(serial + size * TOKEN + life, Release);
     }
 }

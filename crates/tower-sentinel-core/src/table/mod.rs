@@ -2,17 +2,18 @@
 //!
 //! Keys are secret-keyed 64-bit fingerprints, so a key's length costs nothing and callers cannot
 //! aim at a shard or at another key. Each shard grows, sweeps and evicts alone, so no call pays
-//! for more than one shard. Slots are dense, behind a two-byte index, because a hash table of
+//! for more than one shard. Slots are dense, behind a small index, because a hash table of
 //! whole slots would stand half empty.
 
 mod chunks;
+mod index;
 
 use std::sync::atomic::Ordering::Relaxed;
 
 use crossbeam_utils::CachePadded;
-use hashbrown::HashTable;
 
 use self::chunks::Chunks;
+use self::index::Index;
 use crate::sync::{AtomicUsize, Mutex};
 use crate::time::{SECOND, Timestamp};
 
@@ -34,7 +35,7 @@ pub(crate) trait Retention<T> {
 }
 
 pub(crate) struct Table<T> {
-    shards: Box<[CachePadded<Mutex<Shard<T>>>; SHARDS]>,
+    shards: Box<[Mutex<Shard<T>>; SHARDS]>,
     len: CachePadded<AtomicUsize>,
     next_shard: CachePadded<AtomicUsize>,
 }
@@ -45,24 +46,20 @@ struct Slot<T> {
     state: T,
 }
 
+/// Not in its lock's cache line, so that a core can fetch a slot while it still waits for that.
 #[derive(Default)]
+#[repr(C, align(64))]
 struct Shard<T> {
-    index: HashTable<u16>,
+    index: Index,
     slots: Chunks<Slot<T>>,
     evict_hand: usize,
     sweep_hand: usize,
 }
 
-/// The index reads a hash's lowest and highest bits, so both must be the key's own.
-#[inline]
-fn hash(word: u64) -> u64 {
-    (word >> 8) | (word << 24 & !(u64::MAX >> 8))
-}
-
 impl<T: Default> Default for Table<T> {
     fn default() -> Self {
         Self {
-            shards: Box::new(std::array::from_fn(|_| CachePadded::default())),
+            shards: Box::new(std::array::from_fn(|_| Mutex::default())),
             len: CachePadded::default(),
             next_shard: CachePadded::default(),
         }
@@ -81,10 +78,9 @@ impl<T: Default> Table<T> {
     ) -> R {
         let mut guard = self.shards[key as usize % SHARDS].lock();
         let Shard { index, slots, .. } = &mut *guard;
-        let is_key = |&at: &u16| (slots[at].word ^ key) & !LOW_BYTE == 0;
-        match index.find(hash(key), is_key) {
-            Some(&at) => {
-                let slot = &mut slots[at];
+        let is_key = |at| slots.get(at).is_some_and(|slot| (slot.word ^ key) & !LOW_BYTE == 0);
+        match index.find(key, is_key).and_then(|at| slots.get_mut(at)) {
+            Some(slot) => {
                 slot.word |= SEEN;
                 use_state(&mut slot.state)
             }
@@ -150,7 +146,8 @@ impl<T: Default> Table<T> {
             let steps = budget.min(shard.slots.len());
             budget -= steps;
             self.forget(shard.sweep(number, steps, now, policy));
-            shard.release_spare_memory();
+            let keys = shard.slots.len();
+            shard.index.release_spare_memory(keys);
         }
     }
 
@@ -167,27 +164,19 @@ impl<T: Default> Table<T> {
 
 impl<T> Shard<T> {
     fn push(&mut self, slot: Slot<T>) -> bool {
-        let Self { index, slots, .. } = self;
-        let Ok(at) = u16::try_from(slots.len()) else { return false };
-
-        index.insert_unique(hash(slot.word), at, |&other| hash(slots[other].word));
-        slots.push(slot);
-        true
+        let has_room = self.slots.len() < Index::MOST_KEYS;
+        if has_room {
+            self.index.push(slot.word, self.slots.len());
+            self.slots.push(slot);
+        }
+        has_room
     }
 
     fn remove(&mut self, at: usize) {
         let Some(removed) = self.slots.swap_remove(at) else { return };
-        if let Ok(entry) =
-            self.index.find_entry(hash(removed.word), |&other| usize::from(other) == at)
-        {
-            entry.remove();
-        }
-        let last = self.slots.len();
-        if let Some(moved) = self.slots.get(at)
-            && let Some(place) =
-                self.index.find_mut(hash(moved.word), |&other| usize::from(other) == last)
-        {
-            *place = at as u16;
+        self.index.remove(removed.word, at);
+        if let Some(moved) = self.slots.get(at) {
+            self.index.relocate(moved.word, self.slots.len(), at);
         }
     }
 
@@ -228,12 +217,5 @@ impl<T> Shard<T> {
             }
         }
         before - self.slots.len()
-    }
-
-    fn release_spare_memory(&mut self) {
-        let Self { index, slots, .. } = self;
-        if slots.len() < index.capacity() / 4 {
-            index.shrink_to_fit(|&at| hash(slots[at].word));
-        }
     }
 }

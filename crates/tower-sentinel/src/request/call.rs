@@ -11,126 +11,83 @@ use tower_sentinel_core::{Address, Call, Direction, Entrance, KeyValue, Refusal,
 
 use super::{client, current_entrance, values};
 use crate::hooks::Hooks;
-use crate::layer::SentinelLayer;
+
 use crate::response::grpc;
 use crate::view::{Deadline, RequestView};
 
-#[derive(Clone, Debug)]
-pub(crate) enum Side {
-    Server,
-    /// With the host of all its calls, if that is fixed.
-    Client(Option<Arc<String>>),
-}
-
-impl Side {
-    #[inline]
-    pub(crate) fn is_server(&self) -> bool {
-        matches!(self, Self::Server)
-    }
-}
-
-/// Little more than two references, so that it is never copied through memory.
-pub(crate) struct HttpCall<'a, B> {
+/// `NAMED` says in the type whether there are `names`, so that the usual call has no code for them.
+pub(crate) struct HttpCall<'a, B, const NAMED: bool = true> {
     request: &'a Request<B>,
-    side: &'a Side,
     pub(crate) hooks: &'a Hooks,
-    method: Method,
-    grpc: bool,
-    /// An extractor's answer and an outbound call's host, which most calls lack.
     names: Option<&'a Names<'a>>,
 }
 
-struct Names<'a> {
-    resource: Option<Cow<'a, str>>,
-    host: Cow<'a, str>,
-}
-
-impl SentinelLayer {
-    /// Runs `act` on the request as the engine sees it.
-    #[inline(always)]
-    pub(crate) fn with_call<B, R>(
-        &self,
-        request: &Request<B>,
-        act: impl FnOnce(&HttpCall<'_, B>) -> R,
-    ) -> R {
-        let hooks = &self.sentinel.0.hooks;
-        if self.side.is_server() && hooks.resource.is_empty() {
-            act(&HttpCall::new(request, &Side::Server, hooks, None))
-        } else {
-            self.with_named_call(request, act)
-        }
-    }
-
-    #[inline(never)]
-    fn with_named_call<B, R>(
-        &self,
-        request: &Request<B>,
-        act: impl FnOnce(&HttpCall<'_, B>) -> R,
-    ) -> R {
-        let (hooks, view) =
-            (&self.sentinel.0.hooks, RequestView::new(request, self.side.is_server()));
-        let host = match &self.side {
-            Side::Server => Cow::Borrowed(""),
-            Side::Client(Some(host)) => Cow::Borrowed(host.as_str()),
-            Side::Client(None) => lower_case_host(view),
-        };
-        act(&HttpCall::new(
-            request,
-            &self.side,
-            hooks,
-            Some(&Names { resource: hooks.resource.extract(view), host }),
-        ))
-    }
+/// What most calls lack.
+pub(crate) struct Names<'a> {
+    /// An extractor's answer.
+    pub(crate) resource: Option<Cow<'a, str>>,
+    /// Only an outbound call has one.
+    pub(crate) host: Option<Cow<'a, str>>,
 }
 
 /// Reads an inbound request as a layer with no extractors does.
 pub fn call_of<B>(request: &Request<B>) -> impl Call {
     static NO_HOOKS: LazyLock<Hooks> = LazyLock::new(Hooks::default);
-    HttpCall::new(request, &Side::Server, &NO_HOOKS, None)
+    HttpCall::inbound(request, &NO_HOOKS)
+}
+
+impl<'a, B> HttpCall<'a, B, false> {
+    #[inline(always)]
+    pub(crate) fn inbound(request: &'a Request<B>, hooks: &'a Hooks) -> Self {
+        Self { request, hooks, names: None }
+    }
 }
 
 impl<'a, B> HttpCall<'a, B> {
+    pub(crate) fn named(request: &'a Request<B>, hooks: &'a Hooks, names: &'a Names<'a>) -> Self {
+        Self { request, hooks, names: Some(names) }
+    }
+}
+
+impl<'a, B, const NAMED: bool> HttpCall<'a, B, NAMED> {
     #[inline(always)]
-    fn new(
-        request: &'a Request<B>,
-        side: &'a Side,
-        hooks: &'a Hooks,
-        names: Option<&'a Names<'a>>,
-    ) -> Self {
-        let method = match *request.method() {
-            http::Method::GET => Method::GET,
-            http::Method::POST => Method::POST,
-            ref other => Method::new(other.as_str()),
-        };
-        let grpc = method == Method::POST && grpc::content_type(request.headers()).is_some();
-        Self { request, side, hooks, method, grpc, names }
+    fn names(&self) -> Option<&'a Names<'a>> {
+        self.names.filter(|_| NAMED)
+    }
+
+    #[inline(always)]
+    fn host(&self) -> Option<&'a str> {
+        self.names()?.host.as_deref()
     }
 
     #[inline(always)]
     pub(crate) fn view(&self) -> RequestView<'a> {
-        RequestView::new(self.request, self.side.is_server())
+        RequestView::new(self.request, self.host().is_none())
     }
 
     pub(crate) fn as_entrance(&self) -> Entrance {
-        Entrance {
-            method: self.method,
-            path: self.path().to_owned(),
-            name: self.target().name.map(str::to_owned),
-        }
+        let Target { method, name, .. } = self.target();
+        Entrance { method, path: self.path().to_owned(), name: name.map(str::to_owned) }
     }
 
     #[inline(always)]
     fn peer(&self) -> Option<Address> {
-        let custom =
-            self.hooks.peer.as_ref().and_then(|extract| extract(self.view()).map(Address::from));
-        custom.or_else(
-            #[inline(always)]
-            || client::peer(self.request.extensions()),
-        )
+        if let Some(extract) = &self.hooks.peer
+            && let Some(address) = extract(self.view())
+        {
+            return Some(address.into());
+        }
+        client::peer(self.request.extensions())
     }
 }
 
-fn lower_case_host(request: RequestView<'_>) -> Cow<'_, str> {
+/// Out of line, or every request would pay for a jump through a table.
+#[inline(never)]
+fn rarer_method(method: &http::Method) -> Method {
+    Method::new(method.as_str())
+}
+
+pub(crate) fn lower_case_host(request: RequestView<'_>) -> Cow<'_, str> {
     let from_header = || {
         request.header("host").map(|host| {
             host.rsplit_once(':')
@@ -146,20 +103,25 @@ fn lower_case_host(request: RequestView<'_>) -> Cow<'_, str> {
     }
 }
 
-impl<B> Call for HttpCall<'_, B> {
+impl<B, const NAMED: bool> Call for HttpCall<'_, B, NAMED> {
     #[inline(always)]
     fn target(&self) -> Target<'_> {
+        let method = match *self.request.method() {
+            http::Method::GET => Method::GET,
+            http::Method::POST => Method::POST,
+            ref other => rarer_method(other),
+        };
         Target {
             direction: if self.view().is_inbound() {
                 Direction::Inbound
             } else {
                 Direction::Outbound
             },
-            method: self.method,
-            name: self.names.and_then(|names| names.resource.as_deref()),
+            method,
+            name: self.names().and_then(|names| names.resource.as_deref()),
             template: self.view().template(),
-            host: self.names.map_or("", |names| &names.host),
-            grpc: self.grpc,
+            host: self.host().unwrap_or_default(),
+            grpc: method == Method::POST && grpc::content_type(self.request.headers()).is_some(),
         }
     }
 
@@ -172,11 +134,11 @@ impl<B> Call for HttpCall<'_, B> {
     fn ip(&self, http: &Http) -> Option<Address> {
         let peer = self.peer();
         match &http.trusted_proxies {
-            Some(proxies) if proxies.trusts_peer(peer.map(Into::into)) => {
-                client::forwarded(self.request.headers(), http, proxies, peer.map(Into::into))
+            None => peer,
+            Some(proxies) => {
+                client::behind(proxies, peer.map(Into::into), self.request.headers(), http)
                     .map(Address::from)
             }
-            _ => peer,
         }
     }
 
@@ -221,10 +183,11 @@ impl<B> Call for HttpCall<'_, B> {
     }
 
     #[inline(always)]
+    fn is_checked(&self) -> bool {
+        !self.hooks.checks.is_empty() && self.view().is_inbound()
+    }
+
     fn veto(&self) -> Option<Refusal> {
-        if self.hooks.checks.is_empty() || !self.view().is_inbound() {
-            return None;
-        }
         self.hooks.checks.iter().find_map(|check| check.check(self.view()).err())
     }
 }

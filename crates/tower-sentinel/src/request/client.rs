@@ -16,29 +16,39 @@ pub(super) fn peer(extensions: &Extensions) -> Option<Address> {
     if let Some(info) = extensions.get::<axum::extract::ConnectInfo<SocketAddr>>() {
         return Some(info.0.ip().into());
     }
+    other_peer(extensions).map(Address::from)
+}
+
+#[inline(never)]
+fn other_peer(extensions: &Extensions) -> Option<IpAddr> {
     #[cfg(feature = "tonic")]
     if let Some(address) = extensions
         .get::<tonic::transport::server::TcpConnectInfo>()
         .and_then(|info| info.remote_addr())
     {
-        return Some(address.ip().into());
+        return Some(address.ip());
     }
     #[cfg(feature = "axum")]
     if let Some(mock) = extensions.get::<axum::extract::connect_info::MockConnectInfo<SocketAddr>>()
     {
-        return Some(mock.0.ip().into());
+        return Some(mock.0.ip());
     }
-    extensions.get::<SocketAddr>().map(|address| address.ip().into())
+    extensions.get::<SocketAddr>().map(SocketAddr::ip)
 }
 
-/// The rightmost entry that is not a trusted proxy. Entries to the left of it are the caller's own
-/// words, so an unreadable one stops the search, and the last proxy answers for the request.
-pub(super) fn forwarded(
-    headers: &HeaderMap,
-    http: &Http,
+/// The peer, or if that is a trusted proxy, the rightmost entry that is not one. Entries to the left
+/// of it are the caller's own words, so an unreadable one stops the search, and the last proxy
+/// answers for the request.
+#[inline(never)]
+pub(super) fn behind(
     proxies: &TrustedProxies,
     peer: Option<IpAddr>,
+    headers: &HeaderMap,
+    http: &Http,
 ) -> Option<IpAddr> {
+    if !proxies.trusts_peer(peer) {
+        return peer;
+    }
     let name = http.client_ip_header.as_deref().unwrap_or("x-forwarded-for");
     let is_standard = name.eq_ignore_ascii_case("forwarded");
     let entries = headers

@@ -6,5 +6,5 @@ mod entrance;
 mod values;
 
 pub use call::call_of;
-pub(crate) use call::{HttpCall, Side};
+pub(crate) use call::{HttpCall, Names, lower_case_host};
 pub(crate) use entrance::{EntranceScope, current_entrance};
