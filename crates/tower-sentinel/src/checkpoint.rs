@@ -9,6 +9,7 @@ use tower_sentinel_core::{Decision, Entry, Fetch, Refusal};
 
 use crate::forwarded;
 use crate::handle::Sentinel;
+use crate::hooks::Hooks;
 use crate::request::{EntranceScope, HttpCall, Names, lower_case_host};
 use crate::response;
 use crate::view::RequestView;
@@ -24,16 +25,25 @@ pub(crate) enum Side {
 pub(crate) struct Checkpoint {
     pub(crate) sentinel: Sentinel,
     pub(crate) side: Side,
+    /// A server's, with no hook that takes part in deciding or forwarding.
+    is_plain: bool,
 }
 
 impl Checkpoint {
+    pub(crate) fn new(sentinel: Sentinel, side: Side) -> Self {
+        let Hooks { resource, peer, checks, classifier, .. } = &sentinel.0.hooks;
+        let has_hooks =
+            !resource.is_empty() || peer.is_some() || !checks.is_empty() || classifier.is_some();
+        Self { is_plain: matches!(side, Side::Server) && !has_hooks, sentinel, side }
+    }
+
     /// Out of line, where it has the registers to itself.
     #[inline(never)]
     pub(crate) fn decide<B>(&self, request: &Request<B>) -> Decision {
         let shared = &*self.sentinel.0;
         #[cfg(feature = "overload")]
         shared.probes.note_request();
-        if self.is_server() && shared.hooks.resource.is_empty() {
+        if self.is_plain {
             shared.engine.decide(&HttpCall::inbound(request, &shared.hooks))
         } else {
             self.with_call(request, |call| shared.engine.decide(call))
@@ -52,7 +62,7 @@ impl Checkpoint {
         entry: &mut Entry,
     ) -> Option<EntranceScope> {
         let forwarder = &self.sentinel.0.forwarder;
-        if !forwarder.is_needed(entry) {
+        if (self.is_plain && entry.is_plain()) || !forwarder.is_needed(entry) {
             return None;
         }
         self.with_call(request, |call| forwarder.prepare(entry, call));

@@ -17,7 +17,7 @@ use super::waiting::{Fetch, Waiting};
 use crate::call::Call;
 use crate::refusal::{Reason, Refusal, Retry};
 use crate::stats::Counter;
-use crate::strategy::{Ask, Circumstances, Denial};
+
 use crate::time::Timestamp;
 
 /// Tokens can lapse before a stalled task spends them, but it must not ask for ever.
@@ -55,14 +55,20 @@ impl Engine {
         binding.turn_to(now);
         if let Some((slot, key)) = claim {
             call.applies(slot.rule.place);
-            let (cost, terms) = (call.cost(None), &Circumstances::PLAIN);
+            let cost = call.cost(None);
             if !binding.till.as_ref().is_some_and(
                 #[inline(always)]
                 |till| till.spend(now, cost),
-            ) && let Err(Denial::Refuse(reason, retry)) =
-                slot.limiter.take(&Ask { now, key, cost, thread: binding.thread, terms })
+            ) && let Err(retry) = slot.limiter.take_plainly(now, key, cost, binding.thread)
             {
-                return Decision::Refuse(binding.refuse_call(slot, key, call, reason, retry, now));
+                return Decision::Refuse(binding.refuse_call(
+                    slot,
+                    key,
+                    call,
+                    Reason::Rate,
+                    retry,
+                    now,
+                ));
             }
         }
         Decision::Pass(Entry::bare(binding, now))

@@ -5,6 +5,7 @@
 
 use std::any::Any;
 use std::cell::Cell;
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -39,42 +40,53 @@ pub(super) struct Record {
     pub(super) holds: Vec<Hold>,
     pub(super) quotas: Vec<Quota>,
     pub(super) attachment: Option<Arc<dyn Any + Send + Sync>>,
-    /// While it is spare: the next spare, and how many there are from here on.
-    next: Option<Box<Self>>,
-    spares: u32,
+    /// `None` unless it is spare.
+    next: ManuallyDrop<Option<Box<Self>>>,
 }
 
 /// The owner of a call that was admitted after a wait, on whichever thread woke it.
 pub(super) const NO_OWNER: u64 = u64::MAX;
 
-struct Spares(Cell<Option<Box<Record>>>);
+/// Has no destructor of its own, so that reaching it takes no check.
+struct Local {
+    /// 0 until the thread first needs it.
+    number: Cell<u64>,
+    /// Blank records, which belong to no engine and keep nothing alive.
+    spares: ManuallyDrop<Cell<Option<Box<Record>>>>,
+    room: Cell<u32>,
+}
 
-impl Drop for Spares {
-    /// One by one, since a thread's stack may be too small for a recursion.
+/// Frees a thread's spares when it ends.
+struct Sweeper;
+
+impl Drop for Sweeper {
     fn drop(&mut self) {
-        while let Some(mut first) = self.0.take() {
-            self.0.set(first.next.take());
-        }
+        while Record::pop().is_some() {}
+        LOCAL.with(|local| local.room.set(0));
     }
 }
 
 thread_local! {
-    /// Blank records, which belong to no engine and keep nothing alive.
-    static SPARES: Spares = const { Spares(Cell::new(None)) };
-    static THREAD: Cell<u64> = const { Cell::new(0) };
+    static LOCAL: Local = const {
+        Local { number: Cell::new(0), spares: ManuallyDrop::new(Cell::new(None)), room: Cell::new(0) }
+    };
+    static SWEEPER: Sweeper = const { Sweeper };
 }
 
 /// A number that no other thread has had or will have.
 #[inline(always)]
 pub(super) fn this_thread() -> u64 {
     #[cold]
-    fn number() -> u64 {
+    fn begin() -> u64 {
         static NEXT: AtomicU64 = AtomicU64::new(1);
-        THREAD.set(NEXT.fetch_add(1, Relaxed));
-        THREAD.get()
+        LOCAL.with(|local| {
+            local.room.set(SWEEPER.try_with(|_| MOST_SPARES).unwrap_or(0));
+            local.number.set(NEXT.fetch_add(1, Relaxed));
+            local.number.get()
+        })
     }
-    match THREAD.get() {
-        0 => number(),
+    match LOCAL.with(|local| local.number.get()) {
+        0 => begin(),
         known => known,
     }
 }
@@ -82,12 +94,17 @@ pub(super) fn this_thread() -> u64 {
 impl Record {
     #[inline(always)]
     pub(super) fn spare() -> Box<Self> {
-        let pop = |spares: &Spares| {
-            let mut first = spares.0.take()?;
-            spares.0.set(first.next.take());
+        Self::pop().unwrap_or_else(Self::allocate)
+    }
+
+    #[inline(always)]
+    fn pop() -> Option<Box<Self>> {
+        LOCAL.with(|local| {
+            let mut first = local.spares.take()?;
+            local.spares.set(first.next.take());
+            local.room.set(local.room.get() + 1);
             Some(first)
-        };
-        SPARES.try_with(pop).ok().flatten().unwrap_or_else(Self::allocate)
+        })
     }
 
     #[cold]
@@ -102,8 +119,7 @@ impl Record {
             holds: Vec::new(),
             quotas: Vec::new(),
             attachment: None,
-            next: None,
-            spares: 0,
+            next: ManuallyDrop::new(None),
         })
     }
 
@@ -111,18 +127,12 @@ impl Record {
     #[inline(always)]
     pub(super) fn recycle(mut self: Box<Self>) {
         self.binding = None;
-        // A thread that is ending has no use for it.
-        let _ = SPARES.try_with(
-            #[inline(always)]
-            |spares| {
-                let others = spares.0.take();
-                self.spares = others.as_ref().map_or(1, |next| next.spares + 1);
-                if self.spares > MOST_SPARES {
-                    return spares.0.set(others);
-                }
-                self.next = others;
-                spares.0.set(Some(self));
-            },
-        );
+        LOCAL.with(|local| {
+            if let Some(room) = local.room.get().checked_sub(1) {
+                local.room.set(room);
+                self.next = ManuallyDrop::new(local.spares.take());
+                local.spares.set(Some(self));
+            }
+        });
     }
 }

@@ -47,7 +47,7 @@ const LATENCY_UNIT: Nanos = 64;
 /// Reading the clock is the dearest step of a request. Past this many calls in one bucket on one
 /// thread, one in `TIME_EVERY` is timed, and the next ones are counted with its time.
 const TIME_ALL_UP_TO: u64 = 1024;
-const TIME_EVERY: u64 = 7;
+const TIME_EVERY: u64 = 31;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Writer<'a> {

@@ -75,12 +75,11 @@ impl Bucket {
     }
 
     #[cold]
-    fn retry(&self, level: &Level, ask: &Ask<'_>, lacking: f64) -> Retry {
-        let cost = f64::from(ask.cost);
-        if cost > self.burst || self.burst == 0.0 {
+    fn retry(&self, cost: u32, lacking: f64, early: Nanos) -> Retry {
+        if f64::from(cost) > self.burst || self.burst == 0.0 {
             Retry::Never
         } else {
-            Retry::After(self.time_to_gain(lacking).saturating_add(level.at - ask.now))
+            Retry::After(self.time_to_gain(lacking).saturating_add(early))
         }
     }
 }
@@ -102,7 +101,10 @@ impl Strategy for Bucket {
         if missing < self.burst * (1.0 + TOLERANCE) {
             Ok(Grant { wait: 0, ticket: level.set(missing, ask.now) })
         } else {
-            Err(Denial::Refuse(Reason::Rate, self.retry(level, ask, missing - self.burst)))
+            Err(Denial::Refuse(
+                Reason::Rate,
+                self.retry(ask.cost, missing - self.burst, level.at - ask.now),
+            ))
         }
     }
 

@@ -9,9 +9,10 @@ use crossbeam_utils::CachePadded;
 use foldhash::HashMap;
 
 use super::budget::Till;
-use super::{Ask, Balance, Denial, Grant, Interest, Progress, Strategy};
+use super::{Ask, Balance, Circumstances, Denial, Grant, Interest, Progress, Strategy};
 use crate::cluster::Ticket;
 use crate::event::BreakerState;
+use crate::refusal::Retry;
 use crate::sync::Mutex;
 use crate::table::{Retention, Table};
 use crate::time::{Nanos, Timestamp};
@@ -42,6 +43,15 @@ pub(crate) trait Limiter: Send + Sync {
 
     fn take(&self, ask: &Ask<'_>) -> Result<Grant, Denial> {
         self.check(ask).map(|wait| Grant { wait, ticket: ask.now })
+    }
+
+    /// `take` for a rate with no options, all in registers.
+    fn take_plainly(&self, now: Timestamp, key: u64, cost: u32, thread: u32) -> Result<(), Retry> {
+        match self.take(&Ask { now, key, cost, thread, terms: &Circumstances::PLAIN }) {
+            Ok(_) => Ok(()),
+            Err(Denial::Refuse(_, retry)) => Err(retry),
+            Err(Denial::Dry(_)) => Err(Retry::Unknown),
+        }
     }
 
     /// A quicker way than `take`, for one thread's calls with this key.
@@ -207,11 +217,13 @@ impl<S: Strategy, T: Store<S>> Limiter for Locked<S, T> {
         self.with(ask, |strategy, state| strategy.check(state, ask))
     }
 
+    #[inline(always)]
     fn take(&self, ask: &Ask<'_>) -> Result<Grant, Denial> {
+        let ask = *ask;
         self.with(
-            ask,
+            &ask,
             #[inline(always)]
-            |strategy, state| strategy.take(state, ask),
+            move |strategy, state| strategy.take(state, &ask),
         )
     }
 

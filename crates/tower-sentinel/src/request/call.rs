@@ -15,8 +15,8 @@ use crate::hooks::Hooks;
 use crate::response::grpc;
 use crate::view::{Deadline, RequestView};
 
-/// `NAMED` says in the type whether there are `names`, so that the usual call has no code for them.
-pub(crate) struct HttpCall<'a, B, const NAMED: bool = true> {
+/// Without `HOOKED` it is inbound and has no names, checks or peer extractor, and no code for them.
+pub(crate) struct HttpCall<'a, B, const HOOKED: bool = true> {
     request: &'a Request<B>,
     pub(crate) hooks: &'a Hooks,
     names: Option<&'a Names<'a>>,
@@ -49,10 +49,10 @@ impl<'a, B> HttpCall<'a, B> {
     }
 }
 
-impl<'a, B, const NAMED: bool> HttpCall<'a, B, NAMED> {
+impl<'a, B, const HOOKED: bool> HttpCall<'a, B, HOOKED> {
     #[inline(always)]
     fn names(&self) -> Option<&'a Names<'a>> {
-        self.names.filter(|_| NAMED)
+        self.names.filter(|_| HOOKED)
     }
 
     #[inline(always)]
@@ -72,7 +72,8 @@ impl<'a, B, const NAMED: bool> HttpCall<'a, B, NAMED> {
 
     #[inline(always)]
     fn peer(&self) -> Option<Address> {
-        if let Some(extract) = &self.hooks.peer
+        if HOOKED
+            && let Some(extract) = &self.hooks.peer
             && let Some(address) = extract(self.view())
         {
             return Some(address.into());
@@ -103,7 +104,7 @@ pub(crate) fn lower_case_host(request: RequestView<'_>) -> Cow<'_, str> {
     }
 }
 
-impl<B, const NAMED: bool> Call for HttpCall<'_, B, NAMED> {
+impl<B, const HOOKED: bool> Call for HttpCall<'_, B, HOOKED> {
     #[inline(always)]
     fn target(&self) -> Target<'_> {
         let method = match *self.request.method() {
@@ -184,7 +185,7 @@ impl<B, const NAMED: bool> Call for HttpCall<'_, B, NAMED> {
 
     #[inline(always)]
     fn is_checked(&self) -> bool {
-        !self.hooks.checks.is_empty() && self.view().is_inbound()
+        HOOKED && !self.hooks.checks.is_empty() && self.view().is_inbound()
     }
 
     fn veto(&self) -> Option<Refusal> {
