@@ -35,6 +35,8 @@ const CONNECTOR: Option<tower_sentinel_core::cluster::Connector> = None;
 #[derive(Clone)]
 pub struct Sentinel(pub(crate) Arc<Shared>);
 
+/// Aligned away from its reference count, which a router raises for every request.
+#[repr(align(128))]
 pub(crate) struct Shared {
     pub(crate) engine: Engine,
     pub(crate) hooks: Hooks,

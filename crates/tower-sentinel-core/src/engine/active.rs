@@ -11,7 +11,7 @@ use crate::event::{Event, Events};
 use crate::overload::Pressure;
 use crate::refusal::Label;
 use crate::rule::ValidRule;
-use crate::stats::{Registry, TopKeys};
+use crate::stats::{Registry, Tally, TopKeys};
 use crate::strategy::access::Lists;
 use crate::strategy::warm_up::{Heater, Warmth};
 use crate::strategy::{AnyStore, Limiter};
@@ -94,8 +94,8 @@ pub(super) struct RuleState {
     stores: Mutex<HashMap<Box<str>, AnyStore>>,
     pub(super) warmth: Mutex<Warmth>,
     pub(super) top_keys: TopKeys,
-    pub(super) refused: AtomicU64,
-    pub(super) shadow_refused: AtomicU64,
+    pub(super) refused: Tally,
+    pub(super) shadow_refused: Tally,
     pub(super) waiting: AtomicU64,
     /// When a gate that has just refused will count as quiet again; 0 once that is announced.
     pub(super) shedding_until: AtomicU64,

@@ -13,7 +13,7 @@ use crate::refusal::Label;
 
 use crate::rule::{Http, Key, Method, PathPattern, ValidRule};
 use crate::stats::{Resource, SHARED_NAME, Shard};
-use crate::strategy::{Limiter, Till};
+use crate::strategy::{Interest, Limiter, Till};
 
 use crate::time::Timestamp;
 
@@ -32,6 +32,12 @@ pub(super) struct Slot {
     pub(super) limiter: Box<dyn Limiter>,
     pub(super) key: KeySource,
     pub(super) role: Role,
+    /// Copied from the rule, to spare each call the way there.
+    pub(super) stage: Stage,
+    pub(super) shadow: bool,
+    pub(super) is_cluster: bool,
+    /// It applies to all calls alike, and needs only their key and cost.
+    pub(super) is_simple: bool,
     /// The call is the rule's subject and also what it counts.
     pub(super) also_counted: bool,
     pub(super) rule: Arc<ActiveRule>,
@@ -62,6 +68,14 @@ pub(super) struct Hold {
     pub(super) key: u64,
     pub(super) cost: u32,
     pub(super) ticket: Timestamp,
+    pub(super) interest: Interest,
+}
+
+impl Hold {
+    #[inline]
+    pub(super) fn new(slot: usize, role: Role, key: u64, cost: u32, now: Timestamp) -> Self {
+        Self { slot: slot as u32, role, key, cost, ticket: now, interest: Interest::Watching }
+    }
 }
 
 /// Entries own the binding of the thread that admitted them, so its count is never contended.
@@ -111,7 +125,7 @@ impl Binding {
         let left_out = !compiled.set.http.include.is_empty()
             && !marks().any(|mark| matches!(mark, Mark::Included));
         let is_excluded =
-            is_inbound && (left_out || marks().any(|mark| matches!(mark, Mark::Excluded)));
+            is_inbound && (left_out || marks().any(|mark| matches!(mark, Mark::Excluded { .. })));
         let template = target
             .template
             .map(PathPattern::from_router)
@@ -152,7 +166,7 @@ impl Binding {
                 None => slots.push(Slot::new(&compiled.rules[place], role, &resource.name, common)),
             }
         }
-        slots.sort_by_key(|slot| (slot.rule.stage, slot.rule.is_cluster()));
+        slots.sort_by_key(|slot| (slot.stage, slot.is_cluster));
 
         let is_entrance = is_inbound && marks().any(|mark| matches!(mark, Mark::Entrance));
         let plan = match &slots[..] {
@@ -252,6 +266,14 @@ impl Slot {
             limiter: rule.limiter(route),
             key,
             role,
+            stage: rule.stage,
+            shadow: rule.shadow,
+            is_cluster: rule.is_cluster(),
+            is_simple: !is_conditional
+                && role == Role::Limit
+                && rule.stage != Stage::Queue
+                && rule.heater.is_none()
+                && rule.spec.as_ref().is_some_and(|spec| spec.cost.is_none()),
             also_counted: false,
             rule: Arc::clone(rule),
             label: OnceLock::new(),
@@ -259,18 +281,7 @@ impl Slot {
     }
 
     fn is_plain_rate(&self) -> bool {
-        let ActiveRule { stage, shadow, heater, spec, .. } = &*self.rule;
-        let has_options = |spec: &Arc<ValidRule>| {
-            spec.origin.is_some()
-                || spec.entrance.is_some()
-                || spec.is_cluster()
-                || spec.cost.is_some()
-        };
-        *stage == Stage::Rate
-            && self.role == Role::Limit
-            && !shadow
-            && heater.is_none()
-            && !spec.as_ref().is_some_and(has_options)
+        self.is_simple && self.stage == Stage::Rate && !self.shadow && !self.is_cluster
     }
 }
 

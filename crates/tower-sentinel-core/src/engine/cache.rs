@@ -13,7 +13,7 @@ use super::binding::{Binding, route_name};
 use super::compile::Compiled;
 use super::shortcut::{Shortcut, Summary, tag};
 use crate::call::{Call, Direction, Target};
-use crate::matching::Matches;
+use crate::matching::{Mark, Matches};
 
 /// Longer names are not worth the memory; they are bound anew each time.
 const LONGEST_CACHED: usize = 4096;
@@ -27,6 +27,8 @@ pub(super) struct Cache {
     direct: HashTable<Direct>,
     /// Where the last call was found in `direct`. The processor need not wait for a hash to go there.
     last: usize,
+    /// No text in `direct` is longer.
+    longest: usize,
     matched: HashTable<Matched>,
 }
 
@@ -69,6 +71,7 @@ impl Cache {
             hasher: Default::default(),
             direct: HashTable::new(),
             last: 0,
+            longest: 0,
             matched: HashTable::new(),
         }
     }
@@ -83,6 +86,9 @@ impl Cache {
         if let Some(last) = self.direct.get_bucket(self.last).filter(|last| last.is(shortcut, host))
         {
             return Arc::clone(&last.binding);
+        }
+        if shortcut.text.len() > self.longest {
+            return self.by_matching(call, common);
         }
         let found = self
             .direct
@@ -159,8 +165,12 @@ impl Cache {
                     *template.path == *path && template.params().next().is_none()
                 }
             });
-            if decides {
+            let is_literal_exclusion = |id: &u32| {
+                matches!(self.compiled.index.mark(*id), Mark::Excluded { is_literal: true })
+            };
+            if decides || (given.template.is_none() && matches.iter().any(is_literal_exclusion)) {
                 let (hash, Shortcut { text, summary }) = (shortcut.hash(&self.hasher), shortcut);
+                self.longest = self.longest.max(text.len());
                 let direct = Direct { summary, binding: Arc::clone(binding), text: text.into() };
                 self.direct
                     .insert_unique(hash, direct, |known| known.shortcut().hash(&self.hasher));

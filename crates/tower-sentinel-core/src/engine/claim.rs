@@ -28,15 +28,18 @@ pub(super) struct Claim {
 }
 
 impl Binding {
+    #[inline]
     pub(super) fn slot(&self, hold: &Hold) -> &Slot {
         &self.slots[hold.slot as usize]
     }
 
+    #[inline]
     pub(super) fn claim(&self, hold: Hold) -> Claim {
         let circumstances = Circumstances { priority: self.priority, ..Circumstances::PLAIN };
         Claim { hold, circumstances, is_taken: false, is_queued: false, is_dry: false }
     }
 
+    #[inline]
     pub(super) fn ask<'a>(&self, claim: &'a Claim, now: Timestamp) -> Ask<'a> {
         Ask {
             now,
@@ -91,6 +94,14 @@ impl Binding {
         let mut deadline = None;
         for (place, slot) in self.slots.iter().enumerate() {
             let rule = &*slot.rule;
+            if slot.is_simple {
+                let Some(key) = self.key(slot, call) else { continue };
+                if is_new {
+                    call.applies(rule.place);
+                }
+                claims.push(self.claim(Hold::new(place, Role::Limit, key, call.cost(None), now)));
+                continue;
+            }
             let Some(role) =
                 rule.spec.as_ref().map_or(Some(slot.role), |spec| self.role(slot, spec, call))
             else {
@@ -109,7 +120,7 @@ impl Binding {
                 Some(Some(Cost::Fixed(cost))) => *cost,
                 Some(Some(Cost::Custom(name))) => call.cost(Some(name)),
             };
-            let mut claim = self.claim(Hold { slot: place as u32, role, key, cost, ticket: now });
+            let mut claim = self.claim(Hold::new(place, role, key, cost, now));
             if let Some(heater) = &rule.heater {
                 claim.circumstances.warmth = heater.offer(&mut rule.state.warmth.lock(), now, cost);
             }

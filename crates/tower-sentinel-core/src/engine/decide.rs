@@ -160,7 +160,7 @@ fn decide_in_full(
         ),
         Err(Stop::Dry) => {
             let starved =
-                claims.iter().find(|claim| claim.is_dry && !binding.slot(&claim.hold).rule.shadow);
+                claims.iter().find(|claim| claim.is_dry && !binding.slot(&claim.hold).shadow);
             match starved.filter(|_| fetched.is_some_and(|fetched| fetched.round >= MOST_FETCHES)) {
                 Some(claim) => Decision::Refuse(refuse(claim, Reason::Rate, Retry::Unknown)),
                 None => {
@@ -189,7 +189,7 @@ impl Binding {
                 .top_keys
                 .count(key, |text| self.key_reader(spec, call).describe(text, mask));
         }
-        if !slot.rule.shadow {
+        if !slot.shadow {
             self.shard.as_owner().count(Counter::Refused);
         }
         self.refuse(slot, reason, retry, now)

@@ -28,9 +28,8 @@ impl Binding {
         chosen: impl Fn(&Claim) -> bool,
         record: &mut Record,
     ) {
-        let held = claims
-            .iter()
-            .filter(|claim| self.slot(&claim.hold).rule.stage.is_held() && chosen(claim));
+        let held =
+            claims.iter().filter(|claim| self.slot(&claim.hold).stage.is_held() && chosen(claim));
         record.holds.extend(held.map(|claim| claim.hold));
         if self.http().ratelimit_headers == Some(true) {
             record.quotas.extend(
@@ -43,12 +42,17 @@ impl Binding {
     }
 
     #[inline(never)]
-    fn tell(&self, holds: &mut Vec<Hold>, progress: Progress, now: Timestamp) {
-        holds.retain(|hold| {
-            let claim = self.claim(*hold);
-            self.slot(hold).limiter.observe(&self.ask(&claim, now), hold.ticket, progress)
-                == Interest::Watching
-        });
+    fn tell(&self, holds: &mut [Hold], progress: &Progress, now: Timestamp) {
+        let is_failure = matches!(progress, Progress::Ended(Outcome::Failure));
+        for hold in holds {
+            if hold.interest == Interest::Watching
+                || (hold.interest == Interest::OnlyFailure && is_failure)
+            {
+                let claim = self.claim(*hold);
+                hold.interest =
+                    self.slot(hold).limiter.observe(&self.ask(&claim, now), hold.ticket, progress);
+            }
+        }
     }
 
     #[inline(always)]
@@ -61,13 +65,18 @@ impl Record {
     #[inline(always)]
     fn answered(&mut self, failed: bool, is_streaming: bool) {
         let (Some(binding), Phase::Unanswered) = (&self.binding, self.phase) else { return };
-        let now = binding.now();
-        let latency = binding.timeline.elapsed(self.at, now);
-        binding.writer(self.owner).count_latency(latency);
-        if !self.holds.is_empty() {
-            binding.tell(&mut self.holds, Progress::Answered { latency, failed }, now);
+        let (writer, began) = (binding.writer(self.owner), self.at);
+        let mut measure = || {
+            self.at = binding.now();
+            binding.timeline.elapsed(began, self.at)
+        };
+        if self.holds.is_empty() {
+            writer.count_sample(measure);
+        } else {
+            let latency = measure();
+            writer.count_latency(latency);
+            binding.tell(&mut self.holds, &Progress::Answered { latency, failed }, self.at);
         }
-        self.at = now;
         // Servers drop a body of known length without polling it to its end, so only a stream that
         // is dropped early counts as cancelled.
         (self.phase, self.outcome) = match (is_streaming, failed) {
@@ -95,7 +104,7 @@ impl Record {
                     Phase::Disregarded => Progress::Dropped { after: 0 },
                     Phase::Answered | Phase::Streaming => Progress::Ended(self.outcome),
                 };
-                binding.tell(&mut self.holds, progress, now);
+                binding.tell(&mut self.holds, &progress, now);
             }
             binding.writer(self.owner).count(match self.outcome {
                 Outcome::Success => Counter::Succeeded,
@@ -186,9 +195,7 @@ impl Entry {
         };
         if let Some(binding) = &record.binding {
             let writer = binding.shard.as_owner();
-            writer.count_latency(
-                binding.shard.sample(|| binding.timeline.elapsed(record.at, binding.now())),
-            );
+            writer.count_sample(|| binding.timeline.elapsed(record.at, binding.now()));
             writer.count(if failed { Counter::Failed } else { Counter::Succeeded });
         }
         record.recycle();

@@ -25,6 +25,8 @@ pub(super) enum Phase {
     Disregarded,
 }
 
+/// Aligned, so that the records of two threads never share a cache line.
+#[repr(align(64))]
 pub(super) struct Record {
     /// `None` only while the record is spare.
     pub(super) binding: Option<Arc<Binding>>,

@@ -84,8 +84,8 @@ fn report(rule: &ActiveRule, now: Timestamp) -> RuleStats {
         enabled: spec.is_none_or(|spec| spec.is_enabled()),
         shadow: rule.shadow,
         matched: state.matched.load(Relaxed),
-        refused: state.refused.load(Relaxed),
-        shadow_refused: state.shadow_refused.load(Relaxed),
+        refused: state.refused.sum(),
+        shadow_refused: state.shadow_refused.sum(),
         waiting: state.waiting.load(Relaxed),
         keys: if rule.per_route {
             censuses.len()

@@ -40,8 +40,9 @@ fn worse(known: Option<Stop>, place: usize, reason: Reason, retry: Retry) -> Opt
 }
 
 impl Binding {
+    #[inline]
     fn is_enforced(&self, claim: &Claim) -> bool {
-        claim.hold.role != Role::Count && !self.slot(&claim.hold).rule.shadow
+        claim.hold.role != Role::Count && !self.slot(&claim.hold).shadow
     }
 
     /// Checks all claims without writing, and returns the longest wait.
@@ -51,7 +52,7 @@ impl Binding {
             let slot = self.slot(&claim.hold);
             // A shadow in Redis needs its answer too, but gets one try and holds nobody up again.
             let is_enforced = self.is_enforced(claim);
-            let needs_answer = slot.rule.is_cluster() && claim.circumstances.answer.is_none();
+            let needs_answer = slot.is_cluster && claim.circumstances.answer.is_none();
             if !is_enforced && !needs_answer {
                 continue;
             }
@@ -62,7 +63,7 @@ impl Binding {
                 }
                 _ if !is_enforced => {}
                 Ok(own) => wait = wait.max(own),
-                Err(Denial::Refuse(reason, Retry::Unknown)) if slot.rule.stage == Stage::Permit => {
+                Err(Denial::Refuse(reason, Retry::Unknown)) if slot.stage == Stage::Permit => {
                     no_permit = worse(no_permit, place, reason, Retry::Unknown);
                 }
                 Err(Denial::Refuse(reason, retry)) => {
@@ -84,9 +85,7 @@ impl Binding {
         on_shadow: OnShadow<'_>,
     ) -> Result<Option<Nanos>, Stop> {
         let charged = match claims {
-            [only] if only.hold.role == Role::Limit && !self.slot(&only.hold).rule.is_cluster() => {
-                Ok(0)
-            }
+            [only] if only.hold.role == Role::Limit && !self.slot(&only.hold).is_cluster => Ok(0),
             _ => self.check(claims, now),
         }
         .and_then(|foreseen| self.charge(claims, now, foreseen > 0));
@@ -108,9 +107,7 @@ impl Binding {
         for place in 0..claims.len() {
             let claim = &mut claims[place];
             let slot = self.slot(&claim.hold);
-            if claim.hold.role != Role::Limit
-                || slot.rule.shadow
-                || (will_wait && slot.rule.stage.is_held())
+            if claim.hold.role != Role::Limit || slot.shadow || (will_wait && slot.stage.is_held())
             {
                 continue;
             }
@@ -139,7 +136,7 @@ impl Binding {
     fn undo(&self, claims: &mut [Claim], now: Timestamp, which: fn(Stage) -> bool) {
         for claim in claims.iter_mut().filter(|claim| claim.is_taken) {
             let slot = self.slot(&claim.hold);
-            if which(slot.rule.stage) {
+            if which(slot.stage) {
                 slot.limiter.undo(&self.ask(claim, now), claim.hold.ticket);
                 claim.is_taken = false;
             }
@@ -157,7 +154,7 @@ impl Binding {
         for claim in claims.iter_mut().filter(|claim| !self.is_enforced(claim)) {
             let (slot, ask) = (self.slot(&claim.hold), self.ask(claim, now));
             let ticket = match claim.hold.role {
-                _ if will_wait && slot.rule.stage.is_held() => continue,
+                _ if will_wait && slot.stage.is_held() => continue,
                 Role::Count => Ok(Some(slot.limiter.tally(&ask))),
                 Role::Check => slot.limiter.check(&ask).map(|_| None),
                 Role::Limit => slot.limiter.take(&ask).map(|grant| Some(grant.ticket)),
@@ -220,7 +217,7 @@ impl Binding {
             retry,
         );
         if rule.shadow { &rule.state.shadow_refused } else { &rule.state.refused }
-            .fetch_add(1, Relaxed);
+            .raise(self.thread);
         if is_gate && rule.state.shedding_until.swap((now + SECOND).0, Relaxed) == 0 {
             self.common.events.emit(&Event::Overload { rule: &rule.label.id, shedding: true }, now);
         }

@@ -19,8 +19,16 @@ pub(crate) enum Mark {
     Entrance,
     Route(PathPattern),
     Included,
-    Excluded,
+    Excluded {
+        is_literal: bool,
+    },
     Shed(Priority),
+}
+
+impl Mark {
+    fn excluded(path: &PathPattern) -> Self {
+        Self::Excluded { is_literal: path.params().next().is_none() }
+    }
 }
 
 #[derive(Default)]
@@ -55,11 +63,11 @@ impl Index {
         };
         add_paths(&set.http.routes, &|path| Mark::Route(path.clone()));
         add_paths(&set.http.include, &|_| Mark::Included);
-        add_paths(&set.http.exclude, &|_| Mark::Excluded);
+        add_paths(&set.http.exclude, &Mark::excluded);
         add_paths(&set.overload.shed_first, &|_| Mark::Shed(Priority::First));
         add_paths(&set.overload.shed_last, &|_| Mark::Shed(Priority::Last));
         add_paths(&set.overload.never_shed, &|_| Mark::Shed(Priority::Never));
-        reserved.iter().for_each(|path| index.add_path(path, Mark::Excluded));
+        reserved.iter().for_each(|path| index.add_path(path, Mark::excluded(path)));
         index
     }
 
@@ -69,7 +77,7 @@ impl Index {
     }
 
     fn add_path(&mut self, path: &PathPattern, mark: Mark) {
-        let excludes = matches!(mark, Mark::Excluded);
+        let excludes = matches!(mark, Mark::Excluded { .. });
         let id = self.number(mark);
         if excludes { &mut self.excluded } else { &mut self.paths }.insert(path, id);
     }

@@ -1,6 +1,7 @@
 //! Finding the patterns that fit a call, in time that does not grow with their number.
 
 mod index;
+mod scan;
 mod trie;
 
 pub(crate) use index::{Index, Mark};

@@ -7,6 +7,7 @@ use foldhash::HashMap;
 use percent_encoding::percent_decode;
 use smallvec::SmallVec;
 
+use super::scan::{Literal, position, split};
 use crate::rule::{Method, PathPattern, Segment, decode};
 
 /// The numbers of the patterns that a call fits, in the order that they were found.
@@ -21,7 +22,7 @@ pub(super) struct Trie {
 
 #[derive(Default)]
 struct Node {
-    literals: Vec<(Box<[u8]>, Node)>,
+    literals: Vec<(Literal, Node)>,
     /// Their places. Only nodes with many are searched through it.
     places: HashMap<Box<[u8]>, usize>,
     param: Option<Box<Node>>,
@@ -33,14 +34,6 @@ struct Node {
 /// Up to this many literals, comparing each is quicker than finding the segment's end and hashing.
 const FEW: usize = 6;
 
-/// A segment, and what follows its slash if it has one.
-#[inline]
-fn split(path: &[u8]) -> (&[u8], Option<&[u8]>) {
-    path.iter()
-        .position(|byte| *byte == b'/')
-        .map_or((path, None), |at| (&path[..at], Some(&path[at + 1..])))
-}
-
 impl Node {
     fn literal(&self, segment: &[u8]) -> Option<&Self> {
         self.places.get(segment).map(|&place| &self.literals[place].1)
@@ -50,7 +43,7 @@ impl Node {
         let place = *self.places.entry(segment.into()).or_insert(self.literals.len());
         if place == self.literals.len() {
             self.literals.reserve_exact(usize::from(place == 0));
-            self.literals.push((segment.into(), Self::default()));
+            self.literals.push((Literal::new(segment), Self::default()));
         }
         &mut self.literals[place].1
     }
@@ -63,21 +56,19 @@ impl Node {
         decodes: bool,
     ) -> Option<(&Self, Option<&'a [u8]>)> {
         if decodes || self.literals.len() > FEW {
-            let (segment, rest) = split(path);
-            let child = if decodes {
-                self.literal(&Cow::from(percent_decode(segment)))
-            } else {
-                self.literal(segment)
-            };
-            return Some((child?, rest));
+            return self.look_up(path, decodes);
         }
-        self.literals.iter().find_map(|(text, child)| {
-            let (start, after) = path.split_at_checked(text.len())?;
-            // A pattern's `%2F` is part of a segment, and must not match a real slash.
-            let is_same = after.first().is_none_or(|next| *next == b'/')
-                && start.iter().zip(text).all(|(a, b)| a == b && *a != b'/');
-            is_same.then(|| (child, after.get(1..)))
-        })
+        self.literals.iter().find_map(
+            #[inline(always)]
+            |(literal, child)| Some((child, literal.strip(path)?)),
+        )
+    }
+
+    #[inline(never)]
+    fn look_up<'a>(&self, path: &'a [u8], decodes: bool) -> Option<(&Self, Option<&'a [u8]>)> {
+        let (segment, rest) = split(path);
+        let segment = if decodes { percent_decode(segment).into() } else { Cow::from(segment) };
+        Some((self.literal(&segment)?, rest))
     }
 
     /// Recurses no deeper than the longest pattern, however long the path is.
@@ -137,7 +128,7 @@ impl Trie {
     #[inline]
     pub(super) fn find(&self, method: Method, path: &str, found: &mut Matches) {
         if let ([b'/', rest @ ..], false) = (path.as_bytes(), self.is_empty()) {
-            self.root.walk(method, rest, !self.undecoded && rest.contains(&b'%'), found);
+            self.root.walk(method, rest, !self.undecoded && position(rest, b'%').is_some(), found);
         }
     }
 

@@ -35,10 +35,12 @@ pub(crate) struct Shard {
     /// The end of the bucket in which this shard last made sure that the ring had turned.
     pub(super) current_until: AtomicU64,
     /// The owner's count of calls answered in that bucket, less whole rounds of sampling.
-    pub(super) timed: AtomicU64,
+    pub(super) sampled: AtomicU64,
     last_latency: AtomicU64,
     /// In units of `LATENCY_UNIT`, so that it takes 37,000 years of latency to wrap.
     latency: AtomicU64,
+    /// The sum of the bins, which spares the turn of a bucket reading them.
+    answered: AtomicU64,
     counters: [AtomicU64; 7],
     bins: [AtomicU64; BINS],
 }
@@ -59,7 +61,8 @@ impl Shard {
     pub(crate) fn new() -> Self {
         Self {
             current_until: AtomicU64::new(0),
-            timed: AtomicU64::new(0),
+            sampled: AtomicU64::new(0),
+            answered: AtomicU64::new(0),
             last_latency: AtomicU64::new(0),
             latency: AtomicU64::new(0),
             counters: std::array::from_fn(|_| AtomicU64::new(0)),
@@ -70,18 +73,6 @@ impl Shard {
     #[inline(always)]
     pub(crate) fn is_current(&self, now: Timestamp) -> bool {
         now.0 < self.current_until.load(Relaxed)
-    }
-
-    /// The owner's next latency: measured, or the last one again if the thread is very busy.
-    #[inline(always)]
-    pub(crate) fn sample(&self, measure: impl FnOnce() -> Nanos) -> Nanos {
-        let number = self.timed.load(Relaxed) + 1;
-        let is_round = number == TIME_ALL_UP_TO + TIME_EVERY;
-        self.timed.store(if is_round { TIME_ALL_UP_TO } else { number }, Relaxed);
-        if number <= TIME_ALL_UP_TO || is_round {
-            self.last_latency.store(measure(), Relaxed);
-        }
-        self.last_latency.load(Relaxed)
     }
 
     /// Only for the one thread that owns the shard.
@@ -116,6 +107,23 @@ impl Writer<'_> {
     pub(crate) fn count_latency(self, latency: Nanos) {
         self.add(&self.shard.latency, latency.wrapping_add(LATENCY_UNIT / 2) / LATENCY_UNIT);
         self.add(&self.shard.bins[bin_of(latency)], 1);
+        self.add(&self.shard.answered, 1);
+    }
+
+    /// Counts the measured latency, or the last one again if the owner is very busy.
+    #[inline(always)]
+    pub(crate) fn count_sample(self, measure: impl FnOnce() -> Nanos) {
+        let Shard { sampled, last_latency, .. } = self.shard;
+        if !self.is_alone {
+            return self.count_latency(measure());
+        }
+        let number = sampled.load(Relaxed) + 1;
+        let is_round = number == TIME_ALL_UP_TO + TIME_EVERY;
+        sampled.store(if is_round { TIME_ALL_UP_TO } else { number }, Relaxed);
+        if number <= TIME_ALL_UP_TO || is_round {
+            last_latency.store(measure(), Relaxed);
+        }
+        self.count_latency(last_latency.load(Relaxed));
     }
 }
 
@@ -128,15 +136,9 @@ impl Totals {
             [Counter::Succeeded, Counter::Failed, Counter::Cancelled].map(sum);
         let [passed, queued, refused, abandoned] =
             [Counter::Passed, Counter::Queued, Counter::Refused, Counter::Abandoned].map(sum);
-        let mut latency = Histogram::default();
-        for shard in shards {
-            latency.units = latency.units.wrapping_add(shard.latency.load(Relaxed));
-            latency
-                .bins
-                .iter_mut()
-                .zip(&shard.bins)
-                .for_each(|(sum, bin)| *sum += bin.load(Relaxed));
-        }
+        let add_up = |total: fn(&Shard) -> &AtomicU64| {
+            shards.clone().map(|shard| total(shard).load(Relaxed)).fold(0, u64::wrapping_add)
+        };
         Self {
             counts: Counts {
                 passed,
@@ -147,7 +149,8 @@ impl Totals {
                 cancelled: cancelled + abandoned,
             },
             in_flight: passed.wrapping_sub(succeeded + failed + cancelled),
-            latency,
+            answered: add_up(|shard| &shard.answered),
+            latency_units: add_up(|shard| &shard.latency),
         }
     }
 }
@@ -166,11 +169,12 @@ fn upper_bound(bin: usize) -> Nanos {
     ((FIRST_BOUND << (bin / 2)) * (2 + bin as u64 % 2)) / 2
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone, Copy)]
 pub(crate) struct Totals {
     pub(crate) counts: Counts,
     pub(crate) in_flight: u64,
-    pub(crate) latency: Histogram,
+    pub(super) answered: u64,
+    pub(super) latency_units: u64,
 }
 
 /// How many calls had each fate.
@@ -208,7 +212,7 @@ impl Counts {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Histogram {
     bins: [u64; BINS],
-    pub(super) units: u64,
+    units: u64,
 }
 
 impl Default for Histogram {
@@ -223,6 +227,15 @@ pub(super) fn mean(units: u64, count: u64) -> Option<Duration> {
 }
 
 impl Histogram {
+    pub(super) fn of<'a>(shards: impl Iterator<Item = &'a Shard>) -> Self {
+        let mut all = Self::default();
+        for shard in shards {
+            all.units = all.units.wrapping_add(shard.latency.load(Relaxed));
+            all.bins.iter_mut().zip(&shard.bins).for_each(|(sum, bin)| *sum += bin.load(Relaxed));
+        }
+        all
+    }
+
     /// How many calls it holds.
     pub fn count(&self) -> u64 {
         self.bins.iter().sum()

@@ -4,6 +4,7 @@ mod counters;
 mod registry;
 mod report;
 mod resource;
+mod tally;
 mod top_keys;
 
 #[cfg(all(test, sentinel_loom))]
@@ -15,4 +16,5 @@ pub use report::{
     ClusterStats, KeyStats, OverloadStats, ReloadStats, ResourceStats, RuleStats, Second, Stats,
 };
 pub(crate) use resource::{Resource, Shape};
+pub(crate) use tally::Tally;
 pub(crate) use top_keys::TopKeys;

@@ -36,6 +36,7 @@ pub(crate) struct Resource {
 }
 
 #[derive(Default)]
+#[repr(C)]
 struct Ring {
     /// By the number of the owning thread.
     shards: Vec<(usize, Arc<Shard>)>,
@@ -43,16 +44,14 @@ struct Ring {
     prefixes: VecDeque<Prefix>,
     current_until: Timestamp,
     open_second: Option<u64>,
+    history: VecDeque<Second>,
     /// The totals when the open second began.
     second_base: (Counts, Histogram),
-    history: VecDeque<Second>,
 }
 
 struct Prefix {
     start: Timestamp,
-    counts: Counts,
-    latency_units: u64,
-    timed: u64,
+    totals: Totals,
 }
 
 impl Resource {
@@ -64,10 +63,36 @@ impl Resource {
         self.guests.get_or_init(|| Box::new(Shard::new())).as_guest()
     }
 
-    fn totals(&self, ring: &Ring) -> Totals {
+    fn shards<'a>(&'a self, ring: &'a Ring) -> impl Iterator<Item = &'a Shard> + Clone {
         // Looked for on each pass, since a guest may make it between the ends and the starts.
         let guests = std::iter::once(&self.guests).filter_map(OnceLock::get).map(|shard| &**shard);
-        Totals::of(ring.shards.iter().map(|(_, shard)| &**shard).chain(guests))
+        ring.shards.iter().map(|(_, shard)| &**shard).chain(guests)
+    }
+
+    /// Drops what has left the window and the history, closes a second that is over, and returns
+    /// the totals.
+    fn catch_up(&self, ring: &mut Ring, now: Timestamp, shape: Shape) -> Totals {
+        let (totals, this_second) = (Totals::of(self.shards(ring)), now.0 / SECOND);
+        let oldest = (now.floor(shape.width) + shape.width).back(shape.length);
+        while ring.prefixes.front().is_some_and(|prefix| prefix.start < oldest) {
+            ring.prefixes.pop_front();
+        }
+        if let Some(at) = ring.open_second.take_if(|open| *open < this_second) {
+            let base = (totals.counts, Histogram::of(self.shards(ring)));
+            let (counts, latency) =
+                (base.0.minus(ring.second_base.0), base.1.minus(&ring.second_base.1));
+            ring.history.push_back(Second {
+                at,
+                counts,
+                p50: latency.quantile(0.5),
+                p99: latency.quantile(0.99),
+            });
+            ring.second_base = base;
+        }
+        while ring.history.front().is_some_and(|second| second.at + HISTORY_SECONDS < this_second) {
+            ring.history.pop_front();
+        }
+        totals
     }
 
     pub(crate) fn shard(&self, thread: usize) -> Arc<Shard> {
@@ -85,76 +110,39 @@ impl Resource {
     pub(crate) fn turn(&self, shard: &Shard, now: Timestamp, shape: Shape) {
         let mut ring = self.ring.lock();
         if now >= ring.current_until {
-            let totals = self.totals(&ring);
-            ring.expire(now, shape, &totals);
+            let totals = self.catch_up(&mut ring, now, shape);
             let start = now.floor(shape.width);
             if ring.prefixes.back().is_none_or(|newest| newest.start < start) {
-                let Totals { counts, latency, .. } = &totals;
-                ring.prefixes.push_back(Prefix {
-                    start,
-                    counts: *counts,
-                    latency_units: latency.units,
-                    timed: latency.count(),
-                });
+                ring.prefixes.push_back(Prefix { start, totals });
             }
             ring.open_second.get_or_insert(now.0 / SECOND);
             ring.current_until = (start + shape.width).min(now.floor(SECOND) + SECOND);
         }
-        shard.timed.store(0, Relaxed);
+        shard.sampled.store(0, Relaxed);
         shard.current_until.store(ring.current_until.0, Relaxed);
     }
 
     pub(crate) fn report(&self, now: Timestamp, shape: Shape) -> ResourceStats {
         let mut ring = self.ring.lock();
-        let totals = self.totals(&ring);
-        ring.expire(now, shape, &totals);
-        let Totals { counts, in_flight, latency } = totals;
-        let oldest = ring.prefixes.front();
+        let totals = self.catch_up(&mut ring, now, shape);
+        let Totals { counts, in_flight, answered, latency_units } = totals;
+        let oldest = ring.prefixes.front().map(|prefix| prefix.totals);
         ResourceStats {
             name: Arc::clone(&self.name),
             window: oldest.map(|prefix| counts.minus(prefix.counts)).unwrap_or_default(),
             mean_latency: oldest.and_then(|prefix| {
-                mean(
-                    latency.units.wrapping_sub(prefix.latency_units),
-                    latency.count() - prefix.timed,
-                )
+                mean(latency_units.wrapping_sub(prefix.latency_units), answered - prefix.answered)
             }),
             last_second: ring.history.back().filter(|last| last.at + 1 == now.0 / SECOND).copied(),
             total: counts,
             in_flight,
-            latency,
+            latency: Histogram::of(self.shards(&ring)),
         }
     }
 
     pub(crate) fn history(&self, now: Timestamp, shape: Shape) -> Vec<Second> {
         let mut ring = self.ring.lock();
-        let totals = self.totals(&ring);
-        ring.expire(now, shape, &totals);
+        self.catch_up(&mut ring, now, shape);
         ring.history.iter().copied().collect()
-    }
-}
-
-impl Ring {
-    /// Drops what has left the window and the history, and closes a second that is over.
-    fn expire(&mut self, now: Timestamp, shape: Shape, totals: &Totals) {
-        let oldest = (now.floor(shape.width) + shape.width).back(shape.length);
-        while self.prefixes.front().is_some_and(|prefix| prefix.start < oldest) {
-            self.prefixes.pop_front();
-        }
-        let this_second = now.0 / SECOND;
-        if let Some(at) = self.open_second.take_if(|open| *open < this_second) {
-            let latency = totals.latency.minus(&self.second_base.1);
-            let counts = totals.counts.minus(self.second_base.0);
-            self.history.push_back(Second {
-                at,
-                counts,
-                p50: latency.quantile(0.5),
-                p99: latency.quantile(0.99),
-            });
-            self.second_base = (totals.counts, totals.latency.clone());
-        }
-        while self.history.front().is_some_and(|second| second.at + HISTORY_SECONDS < this_second) {
-            self.history.pop_front();
-        }
     }
 }

@@ -266,6 +266,9 @@ impl Strategy for Breaker {
                     Progress::Dropped { .. } => verdict,
                 };
                 call.into_iter().for_each(|call| self.record(circuit, call, ask.now));
+                if verdict.is_none() {
+                    return Interest::OnlyFailure;
+                }
             }
             (Phase::HalfOpen(_), Some(call)) if call.is_bad() => {
                 circuit.enter(Phase::Open, ask.now)

@@ -7,7 +7,7 @@ use crossbeam_utils::CachePadded;
 use super::ledger::Ledger;
 use super::stock::Stock;
 use super::window::Window;
-use crate::sync::Mutex;
+use crate::sync::{AtomicU64, Mutex};
 use crate::time::Timestamp;
 
 /// Threads beyond this many share their stocks.
@@ -17,6 +17,8 @@ pub(super) const STOCKS: usize = if cfg!(sentinel_loom) { 2 } else { 32 };
 #[repr(align(64))]
 pub(super) struct Budget {
     stocks: OnceLock<Box<[CachePadded<Stock>; STOCKS]>>,
+    /// Raised under the book's lock by anything but an admission or time that changes the count.
+    pub(super) revision: AtomicU64,
     pub(super) book: Mutex<Book>,
 }
 

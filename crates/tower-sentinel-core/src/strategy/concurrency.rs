@@ -13,6 +13,8 @@ impl Strategy for Concurrency {
     /// The permits that are out.
     type State = u64;
 
+    const MINDS_HEADS: bool = false;
+
     fn check(&self, taken: &mut u64, ask: &Ask<'_>) -> Result<Nanos, Denial> {
         let cost = u64::from(ask.cost);
         if cost > self.limit || self.limit == 0 {
@@ -33,16 +35,7 @@ impl Strategy for Concurrency {
         *taken = taken.saturating_sub(ask.cost.into());
     }
 
-    fn observe(
-        &self,
-        taken: &mut u64,
-        ask: &Ask<'_>,
-        ticket: Timestamp,
-        progress: Progress,
-    ) -> Interest {
-        if let Progress::Answered { .. } = progress {
-            return Interest::Watching;
-        }
+    fn observe(&self, taken: &mut u64, ask: &Ask<'_>, ticket: Timestamp, _: Progress) -> Interest {
         self.undo(taken, ask, ticket);
         Interest::Done
     }

@@ -66,7 +66,7 @@ pub(crate) trait Limiter: Send + Sync {
 
     fn undo(&self, ask: &Ask<'_>, ticket: Timestamp) {}
 
-    fn observe(&self, ask: &Ask<'_>, ticket: Timestamp, progress: Progress) -> Interest {
+    fn observe(&self, ask: &Ask<'_>, ticket: Timestamp, progress: &Progress) -> Interest {
         Interest::Done
     }
 
@@ -235,8 +235,11 @@ impl<S: Strategy, T: Store<S>> Limiter for Locked<S, T> {
         self.with(ask, |strategy, state| strategy.undo(state, ask, ticket));
     }
 
-    fn observe(&self, ask: &Ask<'_>, ticket: Timestamp, progress: Progress) -> Interest {
-        self.with(ask, |strategy, state| strategy.observe(state, ask, ticket, progress))
+    fn observe(&self, ask: &Ask<'_>, ticket: Timestamp, progress: &Progress) -> Interest {
+        if !S::MINDS_HEADS && matches!(progress, Progress::Answered { .. }) {
+            return Interest::Watching;
+        }
+        self.with(ask, |strategy, state| strategy.observe(state, ask, ticket, *progress))
     }
 
     fn balance(&self, ask: &Ask<'_>) -> Option<Balance> {

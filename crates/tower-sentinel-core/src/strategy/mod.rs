@@ -84,6 +84,8 @@ pub(crate) enum Progress {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Interest {
     Watching,
+    /// In nothing but an end in failure.
+    OnlyFailure,
     Done,
 }
 
@@ -101,6 +103,8 @@ pub(crate) trait Strategy: Clone + Send + Sync + 'static {
     type State: Default + Send + 'static;
 
     const IS_BREAKER: bool = false;
+    /// Whether it wants to hear of a response's head, or only of its end.
+    const MINDS_HEADS: bool = true;
 
     /// How long the call must wait, or why it may not pass. Spends nothing.
     fn check(&self, state: &mut Self::State, ask: &Ask<'_>) -> Result<Nanos, Denial>;

@@ -7,6 +7,7 @@
 //! batches never cause a refusal either.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::budget::{Book, Budget, STOCKS, Till};
 
@@ -16,6 +17,8 @@ use super::stock::{LARGEST_BATCH, LONGEST_LIFE};
 use super::window::Window;
 use super::{Ask, Balance, Denial, Grant, Strategy};
 
+use crate::refusal::{Reason, Retry};
+use crate::sync::AtomicU64;
 use crate::time::{MILLISECOND, Nanos, Timestamp};
 
 const SMALLEST_BATCH: u64 = if cfg!(sentinel_loom) { 1 } else { 8 };
@@ -25,11 +28,14 @@ const BUSY_GAP: Nanos = MILLISECOND / 10;
 pub(crate) struct StockedWindow {
     limits: Limits<Window>,
     budget: Arc<Budget>,
+    /// When the window last said that one more call would fit, and at which revision. Until then a
+    /// flood is refused with no lock. A limiter serves one thread, so the two change together.
+    full: (AtomicU64, AtomicU64),
 }
 
 impl StockedWindow {
     pub(crate) fn boxed(limits: &Limits<Window>, store: &mut AnyStore) -> Box<dyn Limiter> {
-        Box::new(Self { limits: limits.clone(), budget: reuse(store) })
+        Box::new(Self { limits: limits.clone(), budget: reuse(store), full: Default::default() })
     }
 
     fn check_book(&self, window: &Window, book: &mut Book, ask: &Ask<'_>) -> Result<Nanos, Denial> {
@@ -38,11 +44,31 @@ impl StockedWindow {
         {
             self.budget.settle_all(window, book);
         }
-        window.check(&mut book.ledger, ask)
+        let checked = window.check(&mut book.ledger, ask);
+        if let (Err(Denial::Refuse(_, Retry::After(time))), 1, true) =
+            (checked, ask.cost, window.ramp.is_flat())
+        {
+            self.full.0.store((ask.now + time).0, Relaxed);
+            self.full.1.store(self.budget.revision.load(Relaxed), Relaxed);
+        }
+        checked
+    }
+
+    #[inline]
+    fn refuse_if_full(&self, ask: &Ask<'_>) -> Result<(), Denial> {
+        let left = Timestamp(self.full.0.load(Relaxed)) - ask.now;
+        if left > 0
+            && ask.cost == 1
+            && self.full.1.load(Relaxed) == self.budget.revision.load(Relaxed)
+        {
+            return Err(Denial::Refuse(Reason::Rate, Retry::After(left)));
+        }
+        Ok(())
     }
 
     #[inline(never)]
     fn take_from_book(&self, window: &Window, ask: &Ask<'_>) -> Result<Grant, Denial> {
+        self.refuse_if_full(ask)?;
         let book = &mut *self.budget.book.lock();
         self.check_book(window, book, ask)?;
         let previous = book.ledger.newest();
@@ -71,6 +97,13 @@ impl StockedWindow {
         self.budget.settle_all(window, &mut book);
         act(window, &mut book.ledger)
     }
+
+    fn revise<R>(&self, ask: &Ask<'_>, act: impl FnOnce(&Window, &mut Ledger) -> R) -> R {
+        self.with_settled(ask, |window, ledger| {
+            self.budget.revision.fetch_add(1, Relaxed);
+            act(window, ledger)
+        })
+    }
 }
 
 impl Limiter for StockedWindow {
@@ -83,6 +116,7 @@ impl Limiter for StockedWindow {
         {
             return Ok(0);
         }
+        self.refuse_if_full(ask)?;
         self.check_book(window, &mut self.budget.book.lock(), ask)
     }
 
@@ -107,11 +141,11 @@ impl Limiter for StockedWindow {
     }
 
     fn tally(&self, ask: &Ask<'_>) -> Timestamp {
-        self.with_settled(ask, |window, ledger| window.commit(ledger, ask))
+        self.revise(ask, |window, ledger| window.commit(ledger, ask))
     }
 
     fn undo(&self, ask: &Ask<'_>, ticket: Timestamp) {
-        self.with_settled(ask, |window, ledger| window.undo(ledger, ask, ticket));
+        self.revise(ask, |window, ledger| window.undo(ledger, ask, ticket));
     }
 
     fn balance(&self, ask: &Ask<'_>) -> Option<Balance> {
