@@ -4,7 +4,7 @@ use tower_sentinel_core::rule::{
     Breaker, Cost, Overflow, Overload, Pattern, RuleSet, Scope, Strategy, ValidRule,
 };
 
-use crate::counted;
+use crate::words::counted;
 
 pub(crate) fn all(set: &RuleSet) -> Vec<String> {
     set.rules.iter().map(|rule| explain(rule)).chain(overload(&set.overload)).collect()

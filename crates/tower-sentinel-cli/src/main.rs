@@ -4,6 +4,7 @@
 mod explain;
 mod lint;
 mod replay;
+mod words;
 
 use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
@@ -12,6 +13,8 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 use tower_sentinel::{Loader, Rules, RulesError, SentinelKind};
 use tower_sentinel_core::rule::RuleFile;
+
+use crate::words::counted;
 
 /// Check tower-sentinel's rules, import Java Sentinel's, and replay traffic against them.
 #[derive(Parser)]
@@ -108,9 +111,4 @@ fn schema() -> schemars::Schema {
     let settings = schemars::generate::SchemaSettings::draft07()
         .with_transform(schemars::transform::RecursiveTransform(drop_null));
     settings.into_generator().into_root_schema_for::<RuleFile>()
-}
-
-/// `1 rule`, `2 rules`.
-fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

@@ -26,6 +26,7 @@ mod event;
 mod loom_tests;
 mod matching;
 pub mod overload;
+mod priority;
 mod refusal;
 pub mod rule;
 pub mod stats;

@@ -9,6 +9,7 @@ use crate::cluster::{Answer, Ticket};
 use crate::rule::Rate;
 use crate::stats::{Counter, Shard, Totals};
 use crate::strategy::concurrency::Concurrency;
+use crate::strategy::stock::Stock;
 use crate::strategy::stocked_window::StockedWindow;
 use crate::strategy::warm_up::Ramp;
 use crate::strategy::window::Window;
@@ -41,6 +42,31 @@ fn stocks_admit_exactly_the_limit() {
         // This makes the stocks, which loom cannot see being shared through a `OnceLock`.
         assert_eq!(taken(&*limiter, 0, 0, 2), 2);
         assert_eq!(on_two_threads(move |thread| taken(&*limiter, thread, 0, 3)), 4);
+    });
+}
+
+#[test]
+fn a_stock_that_two_threads_share_is_never_spent_twice() {
+    loom::model(|| {
+        let limiter: Arc<dyn Limiter> = StockedWindow::boxed(&window(6), &mut None).into();
+        assert_eq!(taken(&*limiter, 0, 0, 2), 2);
+        assert_eq!(on_two_threads(move |_| taken(&*limiter, 0, 0, 3)), 4);
+    });
+}
+
+#[test]
+fn a_thread_that_read_an_old_batch_cannot_spend_the_next_on_its_terms() {
+    loom::model(|| {
+        let stock = Arc::new(Stock::default());
+        stock.fill(1, 9, Timestamp(0), 10);
+        let shared = Arc::clone(&stock);
+        let spender = thread::spawn(move || shared.spend(9, Timestamp(0), 1));
+        let spent = stock.empty().unwrap().spent;
+        // The same tokens and lifetime, under a limit that the spender does not have.
+        stock.fill(1, 5, Timestamp(100), 10);
+        let ticket = spender.join().unwrap();
+        assert_eq!(ticket, (spent == 1).then_some(Timestamp(0)));
+        assert_eq!(stock.empty().unwrap().spent, 0);
     });
 }
 

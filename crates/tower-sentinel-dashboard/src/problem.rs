@@ -6,7 +6,7 @@ use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 use tower_sentinel::RulesError;
 
-use crate::secrets;
+use crate::secrets::{self, MovedPassword};
 
 #[derive(Debug, Serialize)]
 pub(crate) struct Problem {
@@ -23,9 +23,12 @@ impl Problem {
     pub(crate) fn new(status: StatusCode, error: &str) -> Self {
         Self { status, error: error.to_owned(), line: None, field: None }
     }
+}
 
-    pub(crate) fn on_line(self, line: usize) -> Self {
-        Self { line: Some(line), ..self }
+impl From<MovedPassword> for Problem {
+    fn from(moved: MovedPassword) -> Self {
+        let error = "the Redis address has changed, so type its password again";
+        Self { line: Some(moved.line), ..Self::new(StatusCode::UNPROCESSABLE_ENTITY, error) }
     }
 }
 

@@ -2,10 +2,6 @@
 
 use std::ops::Range;
 
-use axum::http::StatusCode;
-
-use crate::problem::Problem;
-
 const MARK: &str = "hidden-password-";
 
 /// Where each Redis URL stands, from after its `://`. Comments are searched too.
@@ -75,8 +71,13 @@ pub(crate) fn hide(text: &str) -> String {
     hidden
 }
 
+/// An edit that hides a password under another address than it came from.
+pub(crate) struct MovedPassword {
+    pub(crate) line: usize,
+}
+
 /// A password goes back only to the address that it came from, or an edit could send it elsewhere.
-pub(crate) fn restore(edited: &str, original: &str) -> Result<String, Problem> {
+pub(crate) fn restore(edited: &str, original: &str) -> Result<String, MovedPassword> {
     let known: std::collections::HashMap<String, &str> = (1..)
         .zip(urls(original))
         .filter_map(|(number, range)| {
@@ -86,11 +87,7 @@ pub(crate) fn restore(edited: &str, original: &str) -> Result<String, Problem> {
     replace(edited, |_, range| match known.get(&edited[range.clone()]) {
         Some(url) => Ok(Some((*url).to_owned())),
         None if edited[range.clone()].contains(MARK) => {
-            let problem = Problem::new(
-                StatusCode::UNPROCESSABLE_ENTITY,
-                "the Redis address has changed, so type its password again",
-            );
-            Err(problem.on_line(edited[..range.start].matches('\n').count() + 1))
+            Err(MovedPassword { line: edited[..range.start].matches('\n').count() + 1 })
         }
         None => Ok(None),
     })

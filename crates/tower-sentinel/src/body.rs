@@ -77,11 +77,11 @@ impl<B: Body<Data = Bytes>> Body for ResponseBody<B> {
 
 /// Ends the entry with the body's last frame.
 #[inline(never)]
-fn poll_watched<B: Body>(
+fn poll_watched<B: Body<Data = Bytes>>(
     mut body: Pin<&mut B>,
     entry: &mut Entry,
     context: &mut Context<'_>,
-) -> Poll<Option<Result<Frame<B::Data>, B::Error>>> {
+) -> Poll<Option<Result<Frame<Bytes>, B::Error>>> {
     // Stays if the poll panics.
     let if_dropped = entry.set_outcome(Outcome::Failure);
     let polled = body.as_mut().poll_frame(context);

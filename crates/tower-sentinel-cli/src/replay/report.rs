@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use tower_sentinel_core::rule::RuleSet;
 
 use super::player::{Counts, Totals};
-use crate::counted;
+use crate::words::counted;
 
 const KEYS_SHOWN: usize = 5;
 

@@ -8,7 +8,7 @@ use super::keys::KeyReader;
 use crate::call::{Direction, Target};
 use crate::clock::Timeline;
 use crate::matching::Mark;
-use crate::overload::Priority;
+use crate::priority::Priority;
 use crate::refusal::Label;
 
 use crate::rule::{Http, Key, Method, PathPattern, ValidRule};

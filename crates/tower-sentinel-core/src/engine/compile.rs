@@ -19,13 +19,10 @@ use crate::strategy::concurrency::Concurrency;
 use crate::strategy::queue::Queue;
 use crate::strategy::stocked_window::StockedWindow;
 use crate::strategy::warm_up::{Heater, Ramp};
-use crate::strategy::window::Window;
+use crate::strategy::window::{BUCKETS, KEYED_BUCKETS, Window};
 use crate::strategy::{AnyStore, Keyed, Limiter, Limits, Single, Strategy};
 use crate::time::SECOND;
 
-pub(super) const BUCKETS: u32 = 50;
-/// The fewest with which steady traffic at 95% of the limit is never refused.
-const KEYED_BUCKETS: u32 = 20;
 const MAX_KEYS: u32 = 1_000_000;
 const MAX_RESOURCES: usize = 10_000;
 

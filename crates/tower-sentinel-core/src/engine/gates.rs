@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use super::active::{ActiveRule, Blueprint, Common, Stage};
-use super::compile::BUCKETS;
+
 use crate::overload::{CpuGate, Downstream, SchedulerGate, System};
 use crate::refusal::Label;
 use crate::rule::Overload;
 use crate::strategy::concurrency::Concurrency;
 use crate::strategy::stocked_window::StockedWindow;
 use crate::strategy::warm_up::Ramp;
-use crate::strategy::window::Window;
+use crate::strategy::window::{BUCKETS, Window};
 use crate::strategy::{Limiter, Limits, Single, Strategy};
 
 const DOWNSTREAM: &str = "overload: downstream";

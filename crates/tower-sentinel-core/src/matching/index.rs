@@ -6,7 +6,7 @@ use foldhash::HashMap;
 
 use super::trie::{Matches, Trie};
 use crate::call::{Direction, Target};
-use crate::overload::Priority;
+use crate::priority::Priority;
 use crate::rule::{PathPattern, Pattern, RuleSet, ValidRule};
 
 /// What it means that a call fits a pattern.

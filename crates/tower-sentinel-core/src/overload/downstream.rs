@@ -11,7 +11,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::in_flight::InFlight;
 use super::recheck::{self, Recheck};
-use super::{Pressure, Priority, SHED};
+use super::{Pressure, SHED};
+use crate::priority::Priority;
 use crate::strategy::{Ask, Denial, Interest, Progress, Strategy};
 use crate::time::{MILLISECOND, Nanos, SECOND, Timestamp, seconds};
 

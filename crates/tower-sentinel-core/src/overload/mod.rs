@@ -20,23 +20,3 @@ use crate::strategy::Denial;
 
 /// Nobody can say when an overload will end.
 const SHED: Denial = Denial::Refuse(Reason::Overload, Retry::Unknown);
-
-/// How readily a route is shed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Priority {
-    First,
-    Normal,
-    Last,
-    Never,
-}
-
-impl Priority {
-    /// Multiplies the delay that is put up with.
-    fn patience(self) -> f64 {
-        match self {
-            Self::First => 0.5,
-            Self::Normal => 1.0,
-            Self::Last | Self::Never => 2.0,
-        }
-    }
-}

@@ -5,6 +5,8 @@ use smallvec::SmallVec;
 
 use crate::time::{Nanos, Timestamp};
 
+const INLINE: usize = 5;
+
 /// Packed into twelve bytes, since a keyed window holds millions.
 #[derive(Clone, Copy, Debug)]
 struct Mark {
@@ -26,7 +28,7 @@ impl Mark {
 #[derive(Debug, Default)]
 pub(crate) struct Ledger {
     /// Oldest first.
-    marks: SmallVec<[Mark; 5]>,
+    marks: SmallVec<[Mark; INLINE]>,
     total: u64,
 }
 
@@ -97,6 +99,10 @@ impl Ledger {
             *mark = Mark::new(mark.newest().max(at), sum);
         } else {
             let at = place.checked_sub(1).map_or(at, |before| at.max(self.marks[before].newest()));
+            if self.marks.len() == self.marks.capacity() {
+                // Doubling would waste a third of a full key's memory.
+                self.marks.reserve_exact(INLINE);
+            }
             self.marks.insert(place, Mark::new(at, count));
         }
     }

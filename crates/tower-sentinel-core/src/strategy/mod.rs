@@ -9,8 +9,10 @@ pub(crate) mod concurrency;
 mod ledger;
 mod limiter;
 pub(crate) mod queue;
-mod stock;
+pub(crate) mod stock;
 pub(crate) mod stocked_window;
+#[cfg(all(test, not(sentinel_loom)))]
+mod tests;
 pub(crate) mod warm_up;
 pub(crate) mod window;
 
@@ -20,7 +22,7 @@ pub(crate) use limiter::{AnyStore, Census, Keyed, Limiter, Limits, Single, reuse
 use crate::call::Outcome;
 use crate::cluster::Answer;
 use crate::event::BreakerState;
-use crate::overload::Priority;
+use crate::priority::Priority;
 use crate::refusal::{Reason, Retry};
 use crate::time::{Nanos, Timestamp};
 

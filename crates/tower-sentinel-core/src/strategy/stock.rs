@@ -20,7 +20,7 @@ const SERIAL: u64 = 1 << 32;
 const _: () = assert!(LONGEST_LIFE < TOKEN && LARGEST_BATCH < SERIAL / TOKEN);
 
 #[derive(Default)]
-pub(super) struct Stock {
+pub(crate) struct Stock {
     word: AtomicU64,
     until: AtomicU64,
     /// The limit that the batch was set aside under, which a reload may lower.
@@ -29,9 +29,9 @@ pub(super) struct Stock {
 }
 
 /// What became of a batch.
-pub(super) struct Used {
+pub(crate) struct Used {
     pub(super) size: u64,
-    pub(super) spent: u64,
+    pub(crate) spent: u64,
     pub(super) newest: Timestamp,
 }
 
@@ -45,20 +45,20 @@ impl Stock {
             .then(|| (word - price - word % TOKEN + lead, until.back(lead)))
     }
 
-    pub(super) fn covers(&self, limit: u64, now: Timestamp, cost: u32) -> bool {
+    pub(crate) fn covers(&self, limit: u64, now: Timestamp, cost: u32) -> bool {
         self.after(self.word.load(Acquire), limit, now, cost).is_some()
     }
 
     /// Returns the ticket. Losing a race is like finding the stock empty.
     #[inline(always)]
-    pub(super) fn spend(&self, limit: u64, now: Timestamp, cost: u32) -> Option<Timestamp> {
+    pub(crate) fn spend(&self, limit: u64, now: Timestamp, cost: u32) -> Option<Timestamp> {
         let word = self.word.load(Acquire);
         let (next, ticket) = self.after(word, limit, now, cost)?;
         self.word.compare_exchange(word, next, AcqRel, Relaxed).ok().map(|_| ticket)
     }
 
     /// Needs the window's lock.
-    pub(super) fn empty(&self) -> Option<Used> {
+    pub(crate) fn empty(&self) -> Option<Used> {
         let size = Some(self.size.load(Relaxed)).filter(|size| *size > 0)?;
         self.size.store(0, Relaxed);
         let word = self.word.fetch_and(!(SERIAL - 1), AcqRel);
@@ -67,7 +67,7 @@ impl Stock {
     }
 
     /// Needs the window's lock, and an empty stock.
-    pub(super) fn fill(&self, size: u64, limit: u64, now: Timestamp, life: Nanos) {
+    pub(crate) fn fill(&self, size: u64, limit: u64, now: Timestamp, life: Nanos) {
         self.size.store(size, Relaxed);
         self.limit.store(limit, Relaxed);
         self.until.store((now + life).0, Relaxed);

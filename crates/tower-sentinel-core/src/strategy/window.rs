@@ -7,6 +7,10 @@ use crate::refusal::{Reason, Retry};
 use crate::rule::Rate;
 use crate::time::{Nanos, Timestamp};
 
+pub(crate) const BUCKETS: u32 = 50;
+/// The fewest with which steady traffic at 95% of the limit is never refused.
+pub(crate) const KEYED_BUCKETS: u32 = 20;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Window {
     pub(crate) limit: u64,

@@ -98,3 +98,29 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_call_of_the_whole_burst_gets_a_retry_time_at_which_it_passes_however_large() {
+    for burst in [3, 1_000_000_000] {
+        let rig = Rig::one(&format!("bucket = {{ rate = '7/s', burst = {burst} }}"));
+        rig.burst(1);
+        let retry = rig.refusal(&costing(burst)).retry_after().unwrap();
+        assert_eq!(rig.after(retry).admitted(&costing(burst), 2), 1);
+    }
+}
+
+#[test]
+fn a_whole_tick_of_silence_cools_it_and_a_shorter_pause_keeps_its_trend() {
+    for (pause, expected) in [(999, 0.5999), (1000, 0.4)] {
+        let rig = Rig::one(WARMING);
+        rig.steady(100, 5);
+        let warmth = rig.after(ms(pause)).rule().warmth.unwrap();
+        assert!((warmth - expected).abs() < 1e-9, "{warmth}");
+    }
+}
+
+#[test]
+fn a_rate_of_zero_has_no_reset_to_wait_for() {
+    let rig = Rig::new(&(on_all("bucket = { rate = '0/s' }") + "[http]\nratelimit_headers = true"));
+    assert_eq!(rig.refusal(&get("/")).quota().unwrap().reset, Duration::ZERO);
+}

@@ -148,3 +148,30 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn names_that_differ_in_one_place_are_told_apart_at_any_length() {
+    let rig = Rig::new("rule = []");
+    let mut names = Vec::new();
+    for length in 1..=40 {
+        names.push("a".repeat(length));
+        names.extend((0..length).map(|at| "a".repeat(at) + "b" + &"a".repeat(length - at - 1)));
+    }
+    for name in names.iter().chain(&names).chain(names.iter().rev()) {
+        rig.enter(&tower_sentinel_core::Target::named(name));
+    }
+    let resources = rig.engine.stats().resources;
+    assert_eq!(resources.len(), names.len());
+    assert!(resources.iter().all(|resource| resource.total.passed == 3));
+}
+
+#[test]
+fn an_excluded_path_stays_the_only_one_when_it_is_remembered() {
+    let rig =
+        Rig::new(&(on_all("window = { rate = '0/s' }") + "[http]\nexclude = ['GET /health']"));
+    let post = Request { method: Method::POST, ..get("/health") };
+    for _ in 0..2 {
+        let calls = [get("/health"), get("/healt%68"), get("/health/"), post.clone()];
+        assert_eq!(calls.map(|call| rig.admitted(&call, 2)), [2, 0, 0, 0]);
+    }
+}

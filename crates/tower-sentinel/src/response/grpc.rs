@@ -30,7 +30,8 @@ pub(crate) fn content_type(headers: &HeaderMap) -> Option<&HeaderValue> {
 }
 
 fn status(headers: &HeaderMap) -> Option<u16> {
-    headers.get(&STATUS)?.to_str().ok()?.parse().ok()
+    // Heads and trailers of gRPC hold so few fields that looking at each beats hashing the name.
+    headers.iter().find(|(name, _)| name.as_str() == STATUS.as_str())?.1.to_str().ok()?.parse().ok()
 }
 
 /// UNIMPLEMENTED is not one, or any caller could open a breaker by inventing a method.

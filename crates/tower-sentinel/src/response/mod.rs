@@ -3,20 +3,14 @@
 pub(crate) mod grpc;
 pub(crate) mod ratelimit;
 
-use std::time::Duration;
-
 use bytes::Bytes;
 use http::header::{CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderValue, Method, Response, StatusCode};
 use tower_sentinel_core::Refusal;
 
+use self::ratelimit::whole_seconds;
 use crate::hooks::Hooks;
 use crate::view::RequestView;
-
-/// Rounded up, so that a caller who waits this long passes.
-fn whole_seconds(time: Duration) -> u64 {
-    time.as_secs().saturating_add(u64::from(time.subsec_nanos() > 0))
-}
 
 pub(crate) fn refuse(refusal: Refusal, request: RequestView<'_>, hooks: &Hooks) -> Response<Bytes> {
     let grpc_type =

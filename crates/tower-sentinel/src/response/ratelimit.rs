@@ -1,10 +1,10 @@
 //! The `RateLimit` and `RateLimit-Policy` headers, as in draft 10 of the IETF's text.
 
+use std::time::Duration;
+
 use http::{HeaderMap, HeaderName};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use tower_sentinel_core::Quota;
-
-use super::whole_seconds;
 
 static POLICY: HeaderName = HeaderName::from_static("ratelimit-policy");
 static STATE: HeaderName = HeaderName::from_static("ratelimit");
@@ -30,4 +30,9 @@ pub(crate) fn add_headers(quotas: &[Quota], headers: &mut HeaderMap) {
             let _ = headers.try_append(name, value);
         }
     }
+}
+
+/// Rounded up, so that a caller who waits this long passes.
+pub(super) fn whole_seconds(time: Duration) -> u64 {
+    time.as_secs().saturating_add(u64::from(time.subsec_nanos() > 0))
 }

@@ -2,6 +2,7 @@
 
 use tower_sentinel_core::rule::{Cluster, Http, Overload, Rule, RuleFile, Statistics};
 
+use super::draft::Draft;
 use super::{Loader, Rules, RulesError};
 
 /// The rule file as typed values. It goes through the same validation.
@@ -20,7 +21,7 @@ use super::{Loader, Rules, RulesError};
 /// ```
 #[derive(Clone, Debug, Default)]
 #[must_use]
-pub struct RulesBuilder(pub(super) RuleFile);
+pub struct RulesBuilder(RuleFile);
 
 impl RulesBuilder {
     /// Adds a rule.
@@ -55,5 +56,12 @@ impl RulesBuilder {
     /// Validates the rules. If they name custom extractors, use [`Loader::build`].
     pub fn build(self) -> Result<Rules, RulesError> {
         Loader::new().build(self)
+    }
+}
+
+impl Loader {
+    /// Like [`RulesBuilder::build`].
+    pub fn build(&self, builder: RulesBuilder) -> Result<Rules, RulesError> {
+        self.validate(Draft::from_code(builder.0), None)
     }
 }

@@ -1,87 +1,10 @@
 //! Rules on their way to validation, with where each came from.
 
-use std::borrow::Cow;
-use std::fmt;
-use std::fs::File;
-use std::io::{ErrorKind, Read};
-use std::path::{Path, PathBuf};
-
 use tower_sentinel_core::rule::{Invalid, RuleFile};
 
-use super::error::{RulesError, line_at};
+use super::error::RulesError;
+use super::source::Source;
 use super::toml_text;
-
-const MAX_BYTES: usize = 16 << 20;
-const TOO_LARGE: &str = "is larger than the limit of 16 MiB";
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Format {
-    Toml,
-    Json,
-}
-
-pub(crate) struct Source<'a> {
-    path: Option<PathBuf>,
-    text: Cow<'a, str>,
-    pub(super) format: Format,
-}
-
-impl<'a> Source<'a> {
-    pub(super) fn from_text(text: &'a str, format: Format) -> Result<Self, RulesError> {
-        Self { path: None, text: text.into(), format }.within_limit()
-    }
-
-    pub(super) fn read(path: &Path) -> Result<Self, RulesError> {
-        let mut text = String::new();
-        let read = File::open(path).and_then(|file| match file.metadata()?.len() {
-            length if length > MAX_BYTES as u64 => Err(std::io::Error::other(TOO_LARGE)),
-            _ => file.take(MAX_BYTES as u64 + 1).read_to_string(&mut text),
-        });
-        read.map_err(|error| {
-            match error.kind() {
-                ErrorKind::InvalidData => RulesError::new("is not UTF-8 text; save it as UTF-8"),
-                _ => RulesError::new(error),
-            }
-            .in_file(Some(path))
-        })?;
-        let format = match path
-            .extension()
-            .and_then(|extension| extension.to_str())
-            .map(str::to_ascii_lowercase)
-            .as_deref()
-        {
-            Some("toml") => Format::Toml,
-            Some("json" | "json5") => Format::Json,
-            _ => format_of(&text),
-        };
-        Self { path: Some(path.to_owned()), text: text.into(), format }.within_limit()
-    }
-
-    fn within_limit(self) -> Result<Self, RulesError> {
-        if self.text.len() > MAX_BYTES { Err(self.error(TOO_LARGE)) } else { Ok(self) }
-    }
-
-    pub(crate) fn text(&self) -> &str {
-        self.text.trim_start_matches('\u{feff}')
-    }
-
-    pub(crate) fn error(&self, message: impl fmt::Display) -> RulesError {
-        RulesError::new(message).in_file(self.path.as_deref())
-    }
-
-    pub(crate) fn error_at(&self, offset: Option<usize>, message: impl fmt::Display) -> RulesError {
-        self.error(message).on_line(offset.map(|offset| line_at(self.text(), offset)))
-    }
-}
-
-/// For files named as config servers name them, with no extension. No TOML starts like JSON's rules.
-fn format_of(text: &str) -> Format {
-    let mut start = text.chars().filter(|letter| !letter.is_whitespace() && *letter != '\u{feff}');
-    match (start.next(), start.next()) {
-        (Some('{' | '/'), _) | (Some('['), Some('{' | ']' | '/')) => Format::Json,
-        _ => Format::Toml,
-    }
-}
 
 /// Says where a problem with one rule or section is.
 type Locator<'a> = Box<dyn Fn(&Invalid) -> RulesError + 'a>;

@@ -8,8 +8,9 @@ use std::sync::Arc;
 
 use tower_sentinel_core::rule::{Environment, RuleSet};
 
-use super::draft::{Draft, Format, Source};
-use super::{Rules, RulesBuilder, RulesError};
+use super::draft::Draft;
+use super::source::{Format, Source};
+use super::{Rules, RulesError};
 use crate::view::{Extractor, RequestView};
 
 type CostExtractor = Arc<dyn Fn(RequestView<'_>) -> u32 + Send + Sync>;
@@ -107,11 +108,6 @@ impl Loader {
         self.load(&sources)
     }
 
-    /// Like [`RulesBuilder::build`].
-    pub fn build(&self, builder: RulesBuilder) -> Result<Rules, RulesError> {
-        self.validate(Draft::from_code(builder.0), None)
-    }
-
     fn load(&self, sources: &[Source<'_>]) -> Result<Rules, RulesError> {
         let mut draft = Draft::default();
         let (toml, json): (Vec<_>, Vec<_>) =
@@ -131,7 +127,11 @@ impl Loader {
         )
     }
 
-    fn validate(&self, mut draft: Draft<'_>, text: Option<Arc<str>>) -> Result<Rules, RulesError> {
+    pub(super) fn validate(
+        &self,
+        mut draft: Draft<'_>,
+        text: Option<Arc<str>>,
+    ) -> Result<Rules, RulesError> {
         let environment = Environment {
             keys: self.keys.keys().cloned().collect(),
             costs: self.costs.keys().cloned().collect(),

@@ -4,6 +4,7 @@ mod builder;
 mod draft;
 mod error;
 mod loader;
+mod source;
 mod toml_text;
 
 use std::fmt;
@@ -11,11 +12,11 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub use builder::RulesBuilder;
-#[cfg(feature = "sentinel-json")]
-pub(crate) use draft::{Draft, Source};
 pub use error::RulesError;
 pub use loader::Loader;
 use tower_sentinel_core::rule::RuleSet;
+#[cfg(feature = "sentinel-json")]
+pub(crate) use {draft::Draft, source::Source};
 
 /// Rules that are known to be valid. The default has none, and only measures.
 ///

@@ -8,8 +8,8 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue, Deserializer};
 use tower_sentinel_core::rule::{Invalid, MAX_RULES, RuleFile, closest};
 
-use super::draft::Source;
 use super::error::RulesError;
+use super::source::Source;
 
 pub(super) fn read(source: &Source<'_>) -> Result<RuleFile, RulesError> {
     let text = source.text();
