@@ -78,6 +78,10 @@ async fn main() {
         }
     }));
     let (mut redis, observed) = (RedisServer::start(&[]), Arc::new(Observed::default()));
+    // Touched now, or this record's own growth would look like the layer's.
+    let room = vec![(now(), now()); RATE * 61 * MINUTES as usize];
+    *observed.admissions.lock().unwrap() = room;
+    observed.admissions.lock().unwrap().clear();
     let layer = layer(&rules(&redis.url(), 0));
     let (sentinel, seen) = (layer.handle(), Arc::clone(&observed));
     let permit = async move || {

@@ -2,29 +2,30 @@
 
 mod harness;
 mod peers;
+mod requests;
 
 use std::convert::Infallible;
 use std::future::{Ready, ready};
 use std::hint::black_box;
-use std::net::{Ipv4Addr, SocketAddr};
 
 use axum::Router;
 use axum::body::Body;
-use axum::extract::ConnectInfo;
+
 use axum::routing::get;
-use http::{HeaderValue, Request, Response, Uri};
+use http::{Request, Response, Uri};
 use tower::{Layer, Service};
-use tower_governor::key_extractor::{GlobalKeyExtractor, PeerIpKeyExtractor};
+use tower_governor::key_extractor::{GlobalKeyExtractor, PeerIpKeyExtractor, SmartIpKeyExtractor};
 use tower_sentinel::Rules;
 use tower_sentinel_core::{Decision, Engine, Target};
 use tower_sentinel_tests::layer;
 
 use crate::harness::{row, runner, serve};
 use crate::peers::{ByApiKey, ByPath, SentinelCore};
+use crate::requests::{PATH, from_clients, scattered, through_proxy, to, with_api_keys};
 
 const WINDOW: &str = r#"window = { rate = "1000000000/s" }"#;
 const BUCKET: &str = r#"bucket = { rate = "1000000000/s" }"#;
-const PATH: &str = "/api/orders";
+
 const DEEP: (&str, &str) = (
     "/api/v2/teams/{team}/repos/{repo}/issues/{id}/comments",
     "/api/v2/teams/platform/repos/gateway/issues/1234/comments",
@@ -44,43 +45,6 @@ fn bare() -> impl Service<
 
 fn rule(resource: &str, fields: &str) -> String {
     format!("[[rule]]\nresource = {resource:?}\n{fields}\n")
-}
-
-fn to(path: &'static str) -> impl Fn(usize) -> Request<()> + Clone {
-    let uri = Uri::from_static(path);
-    move |_| {
-        let mut request = Request::new(());
-        *request.uri_mut() = uri.clone();
-        request
-    }
-}
-
-/// Visits all of `count` things before any again, in an order that no prefetcher follows.
-fn scattered(number: usize, count: usize) -> usize {
-    (number % count) * 7919 % count
-}
-
-fn from_clients(count: usize) -> impl Fn(usize) -> Request<()> + Clone {
-    let plain = to(PATH);
-    move |number| {
-        let mut request = plain(number);
-        let address = Ipv4Addr::from_bits(0xC612_0000 + scattered(number, count) as u32);
-        request.extensions_mut().insert(ConnectInfo(SocketAddr::from((address, 443))));
-        request
-    }
-}
-
-fn with_api_keys(count: usize) -> impl Fn(usize) -> Request<()> + Clone {
-    let keys: &[HeaderValue] = (0..count)
-        .map(|number| HeaderValue::from_static(format!("key-{number:028}").leak()))
-        .collect::<Vec<_>>()
-        .leak();
-    let plain = to(PATH);
-    move |number| {
-        let mut request = plain(number);
-        request.headers_mut().insert("x-api-key", keys[scattered(number, count)].clone());
-        request
-    }
 }
 
 /// The bare service, ours and tower_governor, on the same requests.
@@ -173,6 +137,14 @@ fn services() {
         200,
         from_clients(10_000)
     );
+    against_governor!(
+        "behind a proxy, 10,000 clients",
+        10_000,
+        by_ip(BUCKET) + "[http]\ntrusted_proxies = ['198.18.0.0/16']",
+        SmartIpKeyExtractor,
+        200,
+        through_proxy(10_000)
+    );
     let by_key = rule(PATH, &format!("key = 'header:x-api-key'\n{BUCKET}"));
     against_governor!(
         "per-API-key bucket, 10,000 keys",
@@ -227,6 +199,14 @@ fn many_rules() {
         ]
     });
     let each: &[_] = paths.iter().map(|path| to(path)).collect::<Vec<_>>().leak();
+    against_governor!(
+        "20 routes, called at random",
+        1000,
+        paths[..20].iter().map(|path| rule(path, WINDOW)).collect::<String>(),
+        ByPath,
+        200,
+        move |number| each[fastrand::usize(..20)](number)
+    );
     against_governor!(
         "10,000 rules, all called in turn",
         20_000,
@@ -288,6 +268,12 @@ fn frameworks() {
                 .collect()
         });
     }
+    row("axum, a layer that does nothing", 1000, || {
+        let (app, plain) = (Router::<()>::new().route(PATH, get(async || "ok")), to(PATH));
+        let request = move |number| plain(number).map(|()| Body::empty());
+        let apps = [app.clone(), app.layer(tower::layer::util::Identity::new())];
+        apps.into_iter().map(|app| serve(app.with_state::<()>(()), 200, request.clone())).collect()
+    });
     row("axum, per-IP bucket, 10,000 clients", 10_000, || {
         let (app, plain) =
             (Router::<()>::new().route(PATH, get(async || "ok")), from_clients(10_000));
@@ -331,6 +317,21 @@ fn entries() {
             ours,
             runner(|_| assert!(peers::enter_sentinel_core("db.query"))),
         ]
+    });
+    row("hand-made entry, 10,000 arguments", 10_000, || {
+        let sentinel = layer(&rule("db.query", &format!("key = 'arg:0'\n{BUCKET}"))).handle();
+        let users: &[String] =
+            (0..10_000).map(|user| format!("user-{user}")).collect::<Vec<_>>().leak();
+        let ours = runner(move |number| {
+            let user = users[scattered(number, users.len())].as_str();
+            drop(harness::ready(sentinel.enter("db.query").arg(user)).unwrap());
+        });
+        vec![runner(|number| _ = black_box(number)), ours]
+    });
+    row("client layer", 1000, || {
+        let rules = format!("[[rule]]\nresource = {{ host = 'stock', path = '/items' }}\n{WINDOW}");
+        let (ours, request) = (layer(&rules).outbound().layer(bare()), to("http://stock/items"));
+        vec![serve(bare(), 200, request.clone()), serve(ours, 200, request)]
     });
     row("engine alone", 1000, || {
         let engine = std::sync::Arc::new(Engine::new(

@@ -180,7 +180,7 @@ pub trait Call {
         false
     }
 
-    /// A custom check's objection.
+    /// A custom check's objection. Asked only of a call that [is checked](Self::is_checked).
     fn veto(&self) -> Option<Refusal> {
         None
     }

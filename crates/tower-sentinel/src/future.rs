@@ -145,7 +145,7 @@ where
                 Poll::Ready(Err(error))
             }
             Poll::Pending => {
-                this.entry.set_outcome(Outcome::Cancelled);
+                this.entry.yielded();
                 Poll::Pending
             }
         }

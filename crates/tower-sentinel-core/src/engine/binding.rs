@@ -273,7 +273,7 @@ impl Slot {
                 && role == Role::Limit
                 && rule.stage != Stage::Queue
                 && rule.heater.is_none()
-                && rule.spec.as_ref().is_some_and(|spec| spec.cost.is_none()),
+                && rule.spec.as_ref().is_none_or(|spec| spec.cost.is_none()),
             also_counted: false,
             rule: Arc::clone(rule),
             label: OnceLock::new(),

@@ -83,7 +83,8 @@ impl Engine {
         decide_in_full(binding, call, self.timeline.now(), Some(fetched))
     }
 
-    /// No code of the user's runs while the cache is borrowed, so it may call the engine itself.
+    /// Only the call's target and path are read while the cache is borrowed, so extractors, checks
+    /// and listeners may call the engine themselves.
     #[inline(always)]
     fn binding(&self, call: &impl Call) -> Arc<Binding> {
         let generation = self.generation.load(Acquire);

@@ -65,18 +65,13 @@ impl Record {
     #[inline(always)]
     fn answered(&mut self, failed: bool, is_streaming: bool) {
         let (Some(binding), Phase::Unanswered) = (&self.binding, self.phase) else { return };
-        let (writer, began) = (binding.writer(self.owner), self.at);
-        let mut measure = || {
-            self.at = binding.now();
-            binding.timeline.elapsed(began, self.at)
-        };
-        if self.holds.is_empty() {
-            writer.count_sample(measure);
-        } else {
-            let latency = measure();
-            writer.count_latency(latency);
-            binding.tell(&mut self.holds, &Progress::Answered { latency, failed }, self.at);
+        let now = binding.now();
+        let latency = binding.timeline.elapsed(self.at, now);
+        binding.writer(self.owner).count_latency(latency);
+        if !self.holds.is_empty() {
+            binding.tell(&mut self.holds, &Progress::Answered { latency, failed }, now);
         }
+        self.at = now;
         // Servers drop a body of known length without polling it to its end, so only a stream that
         // is dropped early counts as cancelled.
         (self.phase, self.outcome) = match (is_streaming, failed) {
@@ -148,7 +143,7 @@ impl Entry {
         binding: Arc<Binding>,
         at: Timestamp,
     ) -> Self {
-        (record.at, record.is_plain) = (at, is_plain);
+        (record.at, record.is_plain, record.has_yielded) = (at, is_plain, false);
         (record.outcome, record.phase) = (Outcome::Cancelled, Phase::Unanswered);
         record.binding = Some(binding);
         Self(Some(record))
@@ -169,6 +164,14 @@ impl Entry {
     #[inline(always)]
     pub fn set_outcome(&mut self, outcome: Outcome) -> Outcome {
         self.0.as_mut().map_or(outcome, |record| std::mem::replace(&mut record.outcome, outcome))
+    }
+
+    /// The call waits for something, so it is cancelled if dropped, and its latency is its own.
+    #[inline(always)]
+    pub fn yielded(&mut self) {
+        if let Some(record) = &mut self.0 {
+            (record.outcome, record.has_yielded) = (Outcome::Cancelled, true);
+        }
     }
 
     /// The response's head is here. This fixes the latency, and a bad head counts at once.
@@ -195,7 +198,9 @@ impl Entry {
         };
         if let Some(binding) = &record.binding {
             let writer = binding.shard.as_owner();
-            writer.count_sample(|| binding.timeline.elapsed(record.at, binding.now()));
+            writer.count_latency(binding.shard.sample(!record.has_yielded, || {
+                binding.timeline.elapsed(record.at, binding.now())
+            }));
             writer.count(if failed { Counter::Failed } else { Counter::Succeeded });
         }
         record.recycle();

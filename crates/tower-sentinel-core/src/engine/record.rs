@@ -39,6 +39,7 @@ pub(super) struct Record {
     pub(super) phase: Phase,
     /// It has no holds, quotas or attachment, and its binding is plain.
     pub(super) is_plain: bool,
+    pub(super) has_yielded: bool,
     pub(super) holds: Vec<Hold>,
     pub(super) quotas: Vec<Quota>,
     pub(super) attachment: Option<Arc<dyn Any + Send + Sync>>,
@@ -118,6 +119,7 @@ impl Record {
             outcome: Outcome::Cancelled,
             phase: Phase::Unanswered,
             is_plain: false,
+            has_yielded: false,
             holds: Vec::new(),
             quotas: Vec::new(),
             attachment: None,

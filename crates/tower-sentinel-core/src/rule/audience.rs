@@ -65,12 +65,14 @@ impl TrustedProxies {
 
     /// Whether the peer of a connection is trusted.
     #[doc(hidden)]
+    #[inline]
     pub fn trusts_peer(&self, peer: Option<IpAddr>) -> bool {
         self.any_peer || peer.is_some_and(|peer| self.lists(peer))
     }
 
     /// Whether an address in a forwarded header is one of the proxies.
     #[doc(hidden)]
+    #[inline]
     pub fn lists(&self, address: IpAddr) -> bool {
         self.networks.iter().any(|network| network.0.contains(&address))
     }

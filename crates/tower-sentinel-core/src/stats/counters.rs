@@ -34,7 +34,7 @@ pub(crate) enum Counter {
 pub(crate) struct Shard {
     /// The end of the bucket in which this shard last made sure that the ring had turned.
     pub(super) current_until: AtomicU64,
-    /// The owner's count of calls answered in that bucket, less whole rounds of sampling.
+    /// The owner's count of immediate answers in that bucket, less whole rounds of sampling.
     pub(super) sampled: AtomicU64,
     last_latency: AtomicU64,
     /// In units of `LATENCY_UNIT`, so that it takes 37,000 years of latency to wrap.
@@ -46,8 +46,8 @@ pub(crate) struct Shard {
 }
 
 const LATENCY_UNIT: Nanos = 64;
-/// Reading the clock is the dearest step of a request. Past this many calls in one bucket on one
-/// thread, one in `TIME_EVERY` is timed, and the next ones are counted with its time.
+/// Reading the clock is the dearest step of a request. Past this many immediate answers in one
+/// bucket on one thread, one in `TIME_EVERY` is timed, and the next ones are counted with its time.
 const TIME_ALL_UP_TO: u64 = 1024;
 const TIME_EVERY: u64 = 31;
 
@@ -73,6 +73,24 @@ impl Shard {
     #[inline(always)]
     pub(crate) fn is_current(&self, now: Timestamp) -> bool {
         now.0 < self.current_until.load(Relaxed)
+    }
+
+    /// The owner's next latency. That of an immediate answer may be the last one's again.
+    #[inline(always)]
+    pub(crate) fn sample(&self, is_immediate: bool, measure: impl FnOnce() -> Nanos) -> Nanos {
+        if is_immediate {
+            let number = self.sampled.load(Relaxed) + 1;
+            let is_round = number == TIME_ALL_UP_TO + TIME_EVERY;
+            self.sampled.store(if is_round { TIME_ALL_UP_TO } else { number }, Relaxed);
+            if number > TIME_ALL_UP_TO && !is_round {
+                return self.last_latency.load(Relaxed);
+            }
+        }
+        let latency = measure();
+        if is_immediate {
+            self.last_latency.store(latency, Relaxed);
+        }
+        latency
     }
 
     /// Only for the one thread that owns the shard.
@@ -108,22 +126,6 @@ impl Writer<'_> {
         self.add(&self.shard.latency, latency.wrapping_add(LATENCY_UNIT / 2) / LATENCY_UNIT);
         self.add(&self.shard.bins[bin_of(latency)], 1);
         self.add(&self.shard.answered, 1);
-    }
-
-    /// Counts the measured latency, or the last one again if the owner is very busy.
-    #[inline(always)]
-    pub(crate) fn count_sample(self, measure: impl FnOnce() -> Nanos) {
-        let Shard { sampled, last_latency, .. } = self.shard;
-        if !self.is_alone {
-            return self.count_latency(measure());
-        }
-        let number = sampled.load(Relaxed) + 1;
-        let is_round = number == TIME_ALL_UP_TO + TIME_EVERY;
-        sampled.store(if is_round { TIME_ALL_UP_TO } else { number }, Relaxed);
-        if number <= TIME_ALL_UP_TO || is_round {
-            last_latency.store(measure(), Relaxed);
-        }
-        self.count_latency(last_latency.load(Relaxed));
     }
 }
 

@@ -51,9 +51,7 @@ impl Book {
     pub(super) fn settle(&mut self, window: &Window, stock: &Stock) {
         let Some(used) = stock.empty() else { return };
         self.set_aside -= used.size;
-        if used.spent > 0 {
-            window.record(&mut self.ledger, used.newest, used.spent as u32);
-        }
+        window.record(&mut self.ledger, used.newest, used.spent as u32);
     }
 }
 

@@ -67,6 +67,10 @@ impl Window {
     /// A limit no larger than the number of buckets is counted call by call, and so is exact.
     #[inline]
     pub(super) fn record(&self, ledger: &mut Ledger, at: Timestamp, count: u32) {
+        // A call that costs nothing must not make the others count for longer.
+        if count == 0 {
+            return;
+        }
         let is_exact =
             self.limit <= u64::from(self.buckets) && ledger.len() < self.buckets as usize;
         ledger.add(at, count, if is_exact { 0 } else { self.width });

@@ -108,3 +108,17 @@ fn a_very_busy_thread_times_some_calls_and_counts_all() {
     );
     assert!((254..=256).contains(&resource.mean_latency.unwrap().as_micros()));
 }
+
+#[test]
+fn calls_that_waited_are_timed_however_busy_the_thread_was() {
+    let rig = Rig::new("rule = []");
+    (0..2000).for_each(|_| rig.enter(&get("/")).finish(false));
+    let [mut pending, mut by_hand] = [0; 2].map(|_| rig.enter(&get("/")));
+    pending.yielded();
+    rig.after(ms(5000));
+    pending.finish(true);
+    by_hand.answered(true, false);
+    drop(by_hand);
+    let resource = rig.only_resource();
+    assert_eq!((resource.window.failed, resource.mean_latency), (2, Some(ms(5000))));
+}

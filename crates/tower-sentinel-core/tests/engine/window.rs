@@ -175,3 +175,12 @@ fn a_clock_that_steps_back_starts_a_new_window() {
         assert_eq!(rig.at(61_000).burst(9), 5);
     }
 }
+
+#[test]
+fn a_call_that_costs_nothing_passes_a_full_window_and_does_not_delay_it() {
+    let rig = Rig::one("window = { rate = '100/h' }");
+    assert_eq!(rig.burst(101), 100);
+    assert_eq!(rig.at(60_000).admitted(&costing(0), 1), 1);
+    assert_eq!(rig.refusal(&get("/")).retry_after(), Some(ms(3_540_000)));
+    assert_eq!(rig.at(3_600_000).burst(101), 100);
+}

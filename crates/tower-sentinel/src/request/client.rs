@@ -2,10 +2,11 @@
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
-use http::{Extensions, HeaderMap};
+use http::{Extensions, HeaderMap, HeaderName};
 use tower_sentinel_core::Address;
 use tower_sentinel_core::rule::{Http, TrustedProxies};
 
+static X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 /// No real chain of proxies is longer.
 const MOST_HOPS: usize = 64;
 
@@ -49,13 +50,12 @@ pub(super) fn behind(
     if !proxies.trusts_peer(peer) {
         return peer;
     }
-    let name = http.client_ip_header.as_deref().unwrap_or("x-forwarded-for");
-    let is_standard = name.eq_ignore_ascii_case("forwarded");
-    let entries = headers
-        .get_all(name)
-        .into_iter()
-        .rev()
-        .flat_map(|line| line.as_bytes().rsplit(|byte| *byte == b','));
+    let (lines, is_standard) = match http.client_ip_header.as_deref() {
+        None => (headers.get_all(&X_FORWARDED_FOR), false),
+        Some(name) => (headers.get_all(name), name.eq_ignore_ascii_case("forwarded")),
+    };
+    let entries =
+        lines.into_iter().rev().flat_map(|line| line.as_bytes().rsplit(|byte| *byte == b','));
     let mut nearest = peer;
     for entry in entries.take(MOST_HOPS).map(<[u8]>::trim_ascii).filter(|entry| !entry.is_empty()) {
         let text = std::str::from_utf8(entry).ok();
@@ -77,6 +77,10 @@ fn for_parameter(element: &str) -> Option<&str> {
 
 /// With or without quotes, brackets, a port or a zone.
 fn parse_address(text: &str) -> Option<IpAddr> {
+    // The usual entry, which needs none of the trimming.
+    if let Ok(plain) = text.parse::<Ipv4Addr>() {
+        return Some(plain.into());
+    }
     let text = text.trim_matches('"');
     let host = match text.strip_prefix('[') {
         Some(bracketed) => bracketed.split_once(']')?.0,
