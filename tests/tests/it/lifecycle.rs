@@ -228,6 +228,25 @@ fn a_request_that_passes_allocates_nothing() {
 }
 
 #[test]
+fn a_request_that_waits_for_its_handler_is_timed_even_on_a_very_busy_thread() {
+    let (layer, clock) = frozen("rule = []");
+    let mut service = layer.layer(tower::service_fn(async |request: Request<bool>| {
+        if request.into_body() {
+            tokio::task::yield_now().await;
+        }
+        Ok::<_, Infallible>(Response::new(Body::empty()))
+    }));
+    for _ in 0..2000 {
+        service.call(Request::new(false)).now_or_never().unwrap().unwrap();
+    }
+    let mut slow = Box::pin(service.call(Request::new(true)));
+    assert!(slow.as_mut().now_or_never().is_none());
+    clock.advance(ms(5000));
+    slow.now_or_never().unwrap().unwrap();
+    assert_eq!(layer.handle().stats().resources[0].mean_latency, Some(ms(5000)));
+}
+
+#[test]
 fn a_hundred_thousand_queued_requests_hold_bounded_memory_and_give_it_back() {
     let (layer, _) =
         frozen("rule = [{ resource = '*', queue = { rate = '1000/s', max_wait = '1h' } }]");
