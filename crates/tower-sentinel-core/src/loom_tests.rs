@@ -8,12 +8,13 @@ use loom::thread;
 use crate::cluster::{Answer, Ticket};
 use crate::rule::Rate;
 use crate::stats::{Counter, Shard, Totals};
+use crate::strategy::breaker::Breaker;
 use crate::strategy::concurrency::Concurrency;
 use crate::strategy::stock::Stock;
 use crate::strategy::stocked_window::StockedWindow;
 use crate::strategy::warm_up::Ramp;
 use crate::strategy::window::Window;
-use crate::strategy::{Ask, Circumstances, Keyed, Limiter, Limits, Single};
+use crate::strategy::{Ask, Circumstances, Keyed, Limiter, Limits, Progress, Single};
 use crate::time::Timestamp;
 
 fn ask(thread: u32, key: u64) -> Ask<'static> {
@@ -97,6 +98,21 @@ fn one_permit_goes_to_one_thread_even_on_a_new_key() {
             assert_eq!(on_two_threads(move |thread| taken(&*limiter, thread, 0x700, 1)), 1);
         });
     }
+}
+
+#[test]
+fn a_breaker_that_two_threads_trip_refuses_the_next_call_of_each() {
+    loom::model(|| {
+        let written = toml::from_str("max_errors = 0\nmin_requests = 1").unwrap();
+        let limiter: Arc<dyn Limiter> =
+            Single::boxed(&Limits::new(Breaker::new(&written)), &mut None).into();
+        let fail_and_call_again = move |thread| {
+            let failure = Progress::Answered { latency: 0, failed: true };
+            limiter.observe(&ask(thread, 0), Timestamp(1), &failure);
+            taken(&*limiter, thread, 0, 1)
+        };
+        assert_eq!(on_two_threads(fail_and_call_again), 0);
+    });
 }
 
 #[test]

@@ -4,6 +4,7 @@
 
 use std::any::Any;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use crossbeam_utils::CachePadded;
 use foldhash::HashMap;
@@ -13,7 +14,7 @@ use super::{Ask, Balance, Circumstances, Denial, Grant, Interest, Progress, Stra
 use crate::cluster::Ticket;
 use crate::event::BreakerState;
 use crate::refusal::Retry;
-use crate::sync::Mutex;
+use crate::sync::{AtomicUsize, Mutex};
 use crate::table::{Retention, Table};
 use crate::time::{Nanos, Timestamp};
 
@@ -174,9 +175,17 @@ impl<S: Strategy> Store<S> for Table<S::State> {
     }
 }
 
+#[derive(Default)]
+struct Kept<T> {
+    store: T,
+    /// Changed under a breaker's lock, and never less than the breakers that are not closed. At 0,
+    /// calls need no lock: a closed breaker admits all, and counts a call only once it is answered.
+    tripped: AtomicUsize,
+}
+
 pub(crate) struct Locked<S, T> {
     limits: Limits<S>,
-    store: Arc<T>,
+    kept: Arc<Kept<T>>,
 }
 
 /// One budget.
@@ -186,24 +195,35 @@ pub(crate) type Keyed<S> = Locked<S, Table<<S as Strategy>::State>>;
 
 impl<S: Strategy, T: Store<S>> Locked<S, T> {
     pub(crate) fn boxed(limits: &Limits<S>, store: &mut AnyStore) -> Box<dyn Limiter> {
-        Box::new(Self { limits: limits.clone(), store: reuse(store) })
+        Box::new(Self { limits: limits.clone(), kept: reuse(store) })
+    }
+
+    #[inline(always)]
+    fn is_closed_breaker(&self) -> bool {
+        S::IS_BREAKER && self.kept.tripped.load(Relaxed) == 0
     }
 
     #[inline(always)]
     fn with<R>(&self, ask: &Ask<'_>, act: impl FnOnce(&S, &mut S::State) -> R) -> R {
         let strategy = self.limits.for_key(ask.key);
         if !S::IS_BREAKER {
-            return self.store.with(
+            return self.kept.store.with(
                 &self.limits,
                 ask,
                 #[inline(always)]
                 |state| act(strategy, state),
             );
         }
-        let (result, change) = self.store.with(&self.limits, ask, |state| {
+        let (result, change) = self.kept.store.with(&self.limits, ask, |state| {
             let before = strategy.breaker_state(state, None);
             let result = act(strategy, state);
-            (result, Some(strategy.breaker_state(state, None)).filter(|after| *after != before))
+            let change = Some(strategy.breaker_state(state, None)).filter(|after| *after != before);
+            match (before, change) {
+                (BreakerState::Closed, Some(_)) => _ = self.kept.tripped.fetch_add(1, Relaxed),
+                (_, Some(BreakerState::Closed)) => _ = self.kept.tripped.fetch_sub(1, Relaxed),
+                _ => {}
+            }
+            (result, change)
         });
         if let (Some(state), Some(notify)) = (change, &self.limits.notify) {
             notify(state);
@@ -214,11 +234,17 @@ impl<S: Strategy, T: Store<S>> Locked<S, T> {
 
 impl<S: Strategy, T: Store<S>> Limiter for Locked<S, T> {
     fn check(&self, ask: &Ask<'_>) -> Result<Nanos, Denial> {
+        if self.is_closed_breaker() {
+            return Ok(0);
+        }
         self.with(ask, |strategy, state| strategy.check(state, ask))
     }
 
     #[inline(always)]
     fn take(&self, ask: &Ask<'_>) -> Result<Grant, Denial> {
+        if self.is_closed_breaker() {
+            return Ok(Grant { wait: 0, ticket: ask.now });
+        }
         let ask = *ask;
         self.with(
             &ask,
@@ -247,17 +273,17 @@ impl<S: Strategy, T: Store<S>> Limiter for Locked<S, T> {
     }
 
     fn tidy(&self, now: Timestamp) {
-        self.store.tidy(&self.limits, now);
+        self.kept.store.tidy(&self.limits, now);
     }
 
     fn census(&self, now: Timestamp) -> Census {
         let breaker = S::IS_BREAKER.then(|| {
             let mut worst = BreakerState::Closed;
-            self.store.for_each(|state| {
+            self.kept.store.for_each(|state| {
                 worst = worst.max(self.limits.usual.breaker_state(state, Some(now)))
             });
             worst
         });
-        Census { keys: self.store.keys(), breaker }
+        Census { keys: self.kept.store.keys(), breaker }
     }
 }
