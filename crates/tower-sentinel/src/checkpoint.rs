@@ -1,4 +1,4 @@
-//! Where requests meet the engine: all that a service does with one, but for calling the inner service.
+//! Where requests meet the engine, on the server's side or a client's.
 
 use std::borrow::Cow;
 use std::sync::Arc;

@@ -25,7 +25,7 @@ pub(super) struct Cache {
     compiled: Arc<Compiled>,
     hasher: foldhash::fast::RandomState,
     direct: HashTable<Direct>,
-    /// Where the last call was found in `direct`. The processor need not wait for a hash to go there.
+    /// Where in `direct` the last call was found. Trying there first spares waiting for a hash.
     last: usize,
     /// No text in `direct` is longer.
     longest: usize,
@@ -151,31 +151,42 @@ impl Cache {
                 absent.into_table().insert_unique(hash, new, |known| known.hash)
             }
         };
-        let Matched { is_constant, binding, .. } = known.get();
-
-        if let Some(shortcut) = Shortcut::of(&given, call, self.ignores_paths) {
-            let is_inbound = target.direction == Direction::Inbound;
-            let is_pathless = target.direction == Direction::Internal
-                || (is_inbound && self.ignores_paths && !given.grpc);
-            let decides = binding.template.as_ref().map_or(is_pathless, |template| {
-                if given.template.is_some() && !given.grpc {
-                    // An encoded path may have missed an exclusion that the template's others fit.
-                    *is_constant && !path.contains('%') && template.matches(target.method, path)
-                } else {
-                    *template.path == *path && template.params().next().is_none()
-                }
-            });
-            let is_literal_exclusion = |id: &u32| {
-                matches!(self.compiled.index.mark(*id), Mark::Excluded { is_literal: true })
-            };
-            if decides || (given.template.is_none() && matches.iter().any(is_literal_exclusion)) {
-                let (hash, Shortcut { text, summary }) = (shortcut.hash(&self.hasher), shortcut);
-                self.longest = self.longest.max(text.len());
-                let direct = Direct { summary, binding: Arc::clone(binding), text: text.into() };
-                self.direct
-                    .insert_unique(hash, direct, |known| known.shortcut().hash(&self.hasher));
-            }
+        let (is_constant, binding) = (known.get().is_constant, Arc::clone(&known.get().binding));
+        if self.is_decisive(&given, path, &matches, &binding, is_constant)
+            && let Some(shortcut) = Shortcut::of(&given, call, self.ignores_paths)
+        {
+            let (hash, Shortcut { text, summary }) = (shortcut.hash(&self.hasher), shortcut);
+            self.longest = self.longest.max(text.len());
+            let direct = Direct { summary, binding: Arc::clone(&binding), text: text.into() };
+            self.direct.insert_unique(hash, direct, |known| known.shortcut().hash(&self.hasher));
         }
-        Arc::clone(binding)
+        binding
+    }
+
+    /// Whether every call with this one's shortcut has its binding, and there are few such texts.
+    #[inline]
+    fn is_decisive(
+        &self,
+        given: &Target<'_>,
+        path: &str,
+        matches: &[u32],
+        binding: &Binding,
+        is_constant: bool,
+    ) -> bool {
+        let is_literal_exclusion =
+            |id: &u32| matches!(self.compiled.index.mark(*id), Mark::Excluded { is_literal: true });
+        match &binding.template {
+            // An encoded path may have missed an exclusion that the template's others fit.
+            Some(template) if given.template.is_some() && !given.grpc => {
+                is_constant && !path.contains('%') && template.matches(given.method, path)
+            }
+            _ if given.template.is_none() && matches.iter().any(is_literal_exclusion) => true,
+            Some(template) => *template.path == *path && template.params().next().is_none(),
+            None => match given.direction {
+                Direction::Internal => true,
+                Direction::Inbound => self.ignores_paths && !given.grpc,
+                Direction::Outbound => false,
+            },
+        }
     }
 }

@@ -46,29 +46,18 @@ impl Engine {
             Plan::AtMostOneRate if !call.is_checked() => binding.slots.first(),
             _ => return decide_in_full(binding, call, self.timeline.now(), None),
         };
-        let claim = only.and_then(
-            #[inline(always)]
-            |slot| Some((slot, binding.key(slot, call)?)),
-        );
+        let claim = match only {
+            Some(slot) => binding.key(slot, call).map(|key| (slot, key)),
+            None => None,
+        };
         // Only now, so that the processor can finish fetching the key meanwhile.
         let now = self.timeline.now();
         binding.turn_to(now);
         if let Some((slot, key)) = claim {
             call.applies(slot.rule.place);
-            let cost = call.cost(None);
-            if !binding.till.as_ref().is_some_and(
-                #[inline(always)]
-                |till| till.spend(now, cost),
-            ) && let Err(retry) = slot.limiter.take_plainly(now, key, cost, binding.thread)
-            {
-                return Decision::Refuse(binding.refuse_call(
-                    slot,
-                    key,
-                    call,
-                    Reason::Rate,
-                    retry,
-                    now,
-                ));
+            if let Err(retry) = binding.take_alone(slot, key, call.cost(None), now) {
+                let refusal = binding.refuse_call(slot, key, call, Reason::Rate, retry, now);
+                return Decision::Refuse(refusal);
             }
         }
         Decision::Pass(Entry::bare(binding, now))
@@ -173,6 +162,14 @@ fn decide_in_full(
 }
 
 impl Binding {
+    #[inline(always)]
+    fn take_alone(&self, slot: &Slot, key: u64, cost: u32, now: Timestamp) -> Result<(), Retry> {
+        match &self.till {
+            Some(till) if till.spend(now, cost) => Ok(()),
+            _ => slot.limiter.take_plainly(now, key, cost, self.thread),
+        }
+    }
+
     #[cold]
     fn refuse_call(
         &self,
