@@ -13,9 +13,9 @@ fn limiter(window: Window, store: &mut AnyStore) -> Box<dyn Limiter> {
 fn stocked(window: Window, calls: &[u64], then: u64) -> usize {
     let limiter = limiter(window, &mut None);
     for now in calls {
-        limiter.take(&Ask { thread: 33, ..ask(Timestamp(*now), 1) }).unwrap();
+        limiter.take(&Ask { thread: 35, ..ask(Timestamp(*now), 1) }).unwrap();
     }
-    let [same, other] = [1, 2].map(|thread| limiter.till(thread, 0).unwrap());
+    let [same, other] = [3, 1].map(|thread| limiter.till(thread, 0).unwrap());
     assert!(!other.spend(Timestamp(then), 1));
     (0..1000).take_while(|_| same.spend(Timestamp(then), 1)).count()
 }
@@ -37,6 +37,12 @@ fn a_batch_lasts_an_eighth_of_a_bucket_and_a_millisecond_at_most() {
         assert_eq!([life - 1, life].map(|then| stocked(window, &[0, 0], then)), [256, 0]);
         assert_eq!(stocked(window, &[0, 0, life], life), 256);
     }
+}
+
+#[test]
+fn what_each_batch_leaves_unspent_is_free_for_the_next() {
+    let calls: Vec<u64> = [0].into_iter().chain((0..=100).map(|now| at(now).0)).collect();
+    assert_eq!(stocked(window(10_000, 50), &calls, at(100).0), 256);
 }
 
 #[test]
