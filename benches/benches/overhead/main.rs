@@ -274,7 +274,7 @@ fn frameworks() {
         let apps = [app.clone(), app.layer(tower::layer::util::Identity::new())];
         apps.into_iter().map(|app| serve(app.with_state::<()>(()), 200, request.clone())).collect()
     });
-    row("axum, per-IP bucket, 10,000 clients", 10_000, || {
+    row("axum, per-IP bucket of 10,000 clients", 10_000, || {
         let (app, plain) =
             (Router::<()>::new().route(PATH, get(async || "ok")), from_clients(10_000));
         let request = move |number| plain(number).map(|()| Body::empty());

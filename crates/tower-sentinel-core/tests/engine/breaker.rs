@@ -243,3 +243,9 @@ fn streams_that_started_well_count_for_it_while_they_run() {
     });
     assert_eq!(states[..3], [Closed, Closed, Open]);
 }
+
+#[test]
+fn a_breaker_with_no_key_reports_no_keys() {
+    let rig = breaker(RATIO);
+    assert_eq!((play(&rig, "xxxx"), rig.rule().keys), (Open, 0));
+}
