@@ -13,6 +13,8 @@ const TOLERANCE: f64 = 1e-13;
 pub(crate) struct Bucket {
     pub(crate) per_nano: f64,
     pub(crate) burst: f64,
+    /// The time in which one token is replaced.
+    gap: Nanos,
     ramp: Ramp,
 }
 
@@ -34,17 +36,18 @@ impl Level {
 impl Bucket {
     pub(crate) fn new(rate: Rate, burst: u64, ramp: Ramp) -> Self {
         let per_nano = rate.count / rate.period.0 as f64;
-        Self { per_nano, burst: if per_nano > 0.0 { burst as f64 } else { 0.0 }, ramp }
+        Self::of(per_nano, if per_nano > 0.0 { burst as f64 } else { 0.0 }, ramp)
+    }
+
+    fn of(per_nano: f64, burst: f64, ramp: Ramp) -> Self {
+        Self { per_nano, burst, gap: per_nano.recip().ceil() as Nanos, ramp }
     }
 
     /// The same bucket with its rate and burst multiplied, still holding `least`.
     pub(crate) fn scaled(&self, times: u32, over: u32, least: u32) -> Self {
         let factor = f64::from(times) / f64::from(over);
-        Self {
-            per_nano: self.per_nano * factor,
-            burst: (self.burst * factor).max(self.burst.min(least.into())),
-            ..*self
-        }
+        let burst = (self.burst * factor).max(self.burst.min(least.into()));
+        Self::of(self.per_nano * factor, burst, self.ramp)
     }
 
     /// However cold, it holds one call: light traffic would never warm it enough otherwise.
@@ -56,7 +59,12 @@ impl Bucket {
     /// A growing capacity adds no tokens: they come from the refill alone.
     #[inline(always)]
     fn missing(&self, level: &Level, ask: &Ask<'_>) -> f64 {
-        let (elapsed, warmth) = ((ask.now - level.at) as i64 as f64, ask.terms.warmth);
+        let (elapsed, warmth) = (ask.now - level.at, ask.terms.warmth);
+        // Any caller who keeps below the rate ends here, and no arithmetic holds up the lock.
+        if warmth >= 1.0 && elapsed >= self.gap && level.missing <= 1.0 {
+            return 0.0;
+        }
+        let elapsed = elapsed as i64 as f64;
         let (refill, floor) = if warmth >= 1.0 {
             (self.per_nano, 0.0)
         } else {

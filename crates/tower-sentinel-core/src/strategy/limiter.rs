@@ -245,11 +245,10 @@ impl<S: Strategy, T: Store<S>> Limiter for Locked<S, T> {
         if self.is_closed_breaker() {
             return Ok(Grant { wait: 0, ticket: ask.now });
         }
-        let ask = *ask;
         self.with(
-            &ask,
+            ask,
             #[inline(always)]
-            move |strategy, state| strategy.take(state, &ask),
+            |strategy, state| strategy.take(state, ask),
         )
     }
 

@@ -78,29 +78,38 @@ impl<T: Default> Table<T> {
     ) -> R {
         let mut guard = self.shards[key as usize % SHARDS].lock();
         let Shard { index, slots, .. } = &mut *guard;
-        let is_key = |at| slots.get(at).is_some_and(|slot| (slot.word ^ key) & !LOW_BYTE == 0);
-        match index.find(key, is_key).and_then(|at| slots.get_mut(at)) {
+        let is_key = |slot: &Slot<T>| (slot.word ^ key) & !LOW_BYTE == 0;
+        let found = match index.likely_place(key).and_then(|at| slots.get_mut(at)) {
+            Some(likely) if is_key(likely) => Some(likely),
+            _ => index
+                .find(key, |at| slots.get(at).is_some_and(is_key))
+                .and_then(|at| slots.get_mut(at)),
+        };
+        match found {
             Some(slot) => {
                 slot.word |= SEEN;
                 use_state(&mut slot.state)
             }
-            None => self.with_new(&mut guard, key, now, policy, use_state),
+            None => {
+                let mut state = T::default();
+                let result = use_state(&mut state);
+                self.keep(&mut guard, key, state, now, policy);
+                result
+            }
         }
     }
 
     #[inline(never)]
-    fn with_new<R>(
+    fn keep(
         &self,
         shard: &mut Shard<T>,
         key: u64,
+        state: T,
         now: Timestamp,
         policy: &impl Retention<T>,
-        use_state: impl FnOnce(&mut T) -> R,
-    ) -> R {
-        let mut state = T::default();
-        let result = use_state(&mut state);
+    ) {
         if policy.is_idle(key, &state, now) {
-            return result;
+            return;
         }
         self.forget(shard.sweep(key as usize % SHARDS, 2, now, policy));
         // Twice, so that a table above a lowered bound shrinks to it.
@@ -112,7 +121,6 @@ impl<T: Default> Table<T> {
         if shard.push(Slot { word: key & !LOW_BYTE, state }) {
             self.len.fetch_add(1, Relaxed);
         }
-        result
     }
 
     /// Second-chance eviction. Other shards are only tried, never awaited, so none can deadlock.
