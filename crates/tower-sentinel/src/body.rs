@@ -23,7 +23,7 @@ pin_project! {
     #[project = KindProjection]
     enum Kind<B> {
         Watched { #[pin] body: B, entry: Entry },
-        Refusal { text: Box<Bytes> },
+        Refusal { text: Bytes },
     }
 }
 
@@ -34,7 +34,7 @@ impl<B> ResponseBody<B> {
     }
 
     pub(crate) fn refusal(text: Bytes) -> Self {
-        Self { kind: Kind::Refusal { text: Box::new(text) } }
+        Self { kind: Kind::Refusal { text } }
     }
 }
 
@@ -52,9 +52,9 @@ impl<B: Body<Data = Bytes>> Body for ResponseBody<B> {
                 body.poll_frame(context)
             }
             KindProjection::Watched { body, entry } => poll_watched(body, entry, context),
-            KindProjection::Refusal { text } => Poll::Ready(
-                (!text.is_empty()).then(|| Ok(Frame::data(std::mem::take(&mut **text)))),
-            ),
+            KindProjection::Refusal { text } => {
+                Poll::Ready((!text.is_empty()).then(|| Ok(Frame::data(std::mem::take(text)))))
+            }
         }
     }
 
