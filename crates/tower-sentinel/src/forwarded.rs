@@ -38,7 +38,7 @@ impl Forwarder {
 
     #[inline(always)]
     pub(crate) fn is_needed(&self, entry: &Entry) -> bool {
-        self.has_hooks || (!entry.is_plain() && (entry.is_entrance() || entry.is_unnamed()))
+        self.has_hooks || entry.is_entrance() || entry.is_unnamed()
     }
 
     /// Tells the custom checks, and attaches what the response will need.
