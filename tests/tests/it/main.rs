@@ -13,5 +13,6 @@ mod metrics;
 mod mounting;
 mod overload;
 mod parsers;
+mod regexes;
 mod rule_files;
 mod sentinel_json;

@@ -2,13 +2,11 @@
 
 use std::fmt;
 
-use regex::bytes::{Regex, RegexBuilder};
 use serde::{Deserialize, Serialize};
 
 use super::path::{Method, PathPattern, decode};
+use super::regex::Regex;
 use super::text::{BadValue, Form, as_form, bad, schema};
-
-const MAX_REGEX_BYTES: usize = 1 << 20;
 
 /// What a rule applies to. Text converts to one: `"POST /login"`, `"*"` or `"db.query"`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -64,7 +62,7 @@ impl Resource {
             Table { regex: Some(source), method, host: None, path: None, name: None } => {
                 Ok(Pattern::Regex {
                     method: method.as_deref().map(str::parse).transpose()?,
-                    regex: whole_match(source)?,
+                    regex: Regex::new(source)?,
                     source: source.as_str().into(),
                 })
             }
@@ -152,26 +150,6 @@ fn parse_text(text: &str) -> Result<Pattern, BadValue> {
     }
 }
 
-/// Compiles a regular expression that must match the whole text.
-pub(super) fn whole_match(source: &str) -> Result<Regex, BadValue> {
-    let build = |source: &str| {
-        RegexBuilder::new(source)
-            .dot_matches_new_line(true)
-            .size_limit(MAX_REGEX_BYTES)
-            .build()
-            .map_err(|error| {
-                let error = error.to_string();
-                bad!(
-                    "the regular expression is not valid: {}",
-                    error.lines().last().unwrap_or_default()
-                )
-            })
-    };
-    // Alone first: `a)|(b` would be valid between the brackets, and escape the anchors.
-    build(source)?;
-    build(&format!("^(?:{source})$"))
-}
-
 /// Encoding must not escape a rule. So bytes that are not UTF-8 count as characters, and an encoded
 /// slash is tried both as a slash and as part of its segment.
 fn matches_path(regex: &Regex, path: &str) -> bool {
@@ -231,6 +209,13 @@ impl Pattern {
             }
             Self::Host { .. } => false,
             Self::Name(own) => name == Some(own),
+        }
+    }
+
+    pub(super) fn regex(&self) -> Option<&Regex> {
+        match self {
+            Self::Regex { regex, .. } => Some(regex),
+            _ => None,
         }
     }
 

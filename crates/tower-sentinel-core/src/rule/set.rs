@@ -7,6 +7,7 @@ use super::identity::{describe, tell_apart};
 use super::key::{Cost, Key, is_header_name};
 use super::path::PathPattern;
 use super::pattern::Pattern;
+use super::regex::RegexBudget;
 use super::settings::{Cluster, Http, Overload, RedisUrls, Statistics};
 use super::text::{Invalid, hint, require};
 pub use super::validate::ValidRule;
@@ -15,8 +16,6 @@ use crate::time::MILLISECOND;
 
 /// The most rules that one set may hold.
 pub const MAX_RULES: usize = 100_000;
-/// Regular expressions are compiled and tried one by one, so they have a lower limit.
-const MAX_REGEXES: usize = 1000;
 
 /// What the program that will run the rules can do.
 #[derive(Clone, Debug, Default)]
@@ -84,16 +83,11 @@ impl RuleSet {
         set.check_settings()?;
 
         let redis = set.cluster.redis.as_ref().or(environment.redis_url.as_ref());
-        let (blank, mut regexes) = (Arc::from(""), 0);
+        let (blank, mut regexes) = (Arc::from(""), RegexBudget::default());
         let mut rules = Vec::with_capacity(file.rules.len());
         for (place, rule) in file.rules.into_iter().enumerate() {
             let checked = ValidRule::new(rule, &blank).and_then(|mut rule| {
-                regexes += count_regexes(&rule);
-                require!(
-                    regexes <= MAX_REGEXES,
-                    "resource",
-                    "is past the limit of {MAX_REGEXES} regular expressions"
-                );
+                count_regexes(&rule, &mut regexes)?;
                 check_needs(&rule, environment, redis.is_some())?;
                 rule.family = describe(&rule);
                 rule.id = Arc::clone(&rule.family);
@@ -207,10 +201,16 @@ impl RuleSet {
     }
 }
 
-fn count_regexes(rule: &ValidRule) -> usize {
-    let patterns = [Some(&rule.pattern), rule.counted.as_deref(), rule.entrance.as_deref()];
-    patterns.iter().filter(|pattern| matches!(pattern, Some(Pattern::Regex { .. }))).count()
-        + usize::from(rule.key_filter.is_some())
+fn count_regexes(rule: &ValidRule, budget: &mut RegexBudget) -> Result<(), Invalid> {
+    let regexes = [
+        ("resource", rule.pattern.regex()),
+        ("counts", rule.counted.as_deref().and_then(Pattern::regex)),
+        ("via", rule.entrance.as_deref().and_then(Pattern::regex)),
+        ("only_keys", rule.key_filter.as_ref()),
+    ];
+    regexes
+        .into_iter()
+        .try_for_each(|(field, regex)| at(field, regex.map_or(Ok(()), |regex| budget.add(regex))))
 }
 
 /// Checks that the program has what the rule names.

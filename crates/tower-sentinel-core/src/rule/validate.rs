@@ -3,14 +3,13 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
-use regex::bytes::Regex;
-
 use super::audience::Network;
 use super::key::{Cost, Key};
 use super::limits::{Breaker, Strategy};
 use super::model::{Rule, Scope};
-use super::pattern::{Pattern, Resource, whole_match};
+use super::pattern::{Pattern, Resource};
 use super::rate::Period;
+use super::regex::Regex;
 use super::text::{BadValue, Invalid, require};
 
 const MAX_KEYS: u32 = 10_000_000;
@@ -90,7 +89,7 @@ impl ValidRule {
             counted: parse("counts", &rule.counts)?,
             entrance: parse("via", &rule.via)?,
             overridden: apply_overrides(&rule, &strategy)?,
-            key_filter: at("only_keys", rule.only_keys.as_deref().map(whole_match).transpose())?,
+            key_filter: at("only_keys", rule.only_keys.as_deref().map(Regex::new).transpose())?,
             strategy,
             written: rule,
         };

@@ -39,7 +39,7 @@ pub(super) fn apis<'a>(
             let pattern = item.word("pattern")?.ok_or_else(|| item.missing("pattern"))?;
             apis.0.entry(name.clone()).or_default().0.push(
                 match item.whole("matchStrategy")?.unwrap_or(0) {
-                    0 => regex::escape(&pattern),
+                    0 => regex_syntax::escape(&pattern),
                     1 => resource::ant_to_regex(&pattern, true),
                     2 => format!("(?:{pattern})"),
                     _ => {
@@ -108,9 +108,9 @@ fn keyed(item: &Record<'_>, rule: Rule) -> Result<Rule, RulesError> {
     let strategy = item.whole("matchStrategy")?.unwrap_or(0);
     if let Some(pattern) = item.text("pattern")?.filter(|pattern| !pattern.is_empty()) {
         rule.only_keys = match strategy {
-            0 => Some(regex::escape(&pattern)),
+            0 => Some(regex_syntax::escape(&pattern)),
             2 => Some(pattern.into_owned()),
-            3 => Some(format!(".*{}.*", regex::escape(&pattern))),
+            3 => Some(format!(".*{}.*", regex_syntax::escape(&pattern))),
             _ => {
                 item.note(format_args!(
                     "`pattern` is ignored: in Java, `matchStrategy` {strategy} matches every value"

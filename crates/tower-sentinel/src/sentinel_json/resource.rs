@@ -149,7 +149,7 @@ pub(super) fn ant_to_regex(mut pattern: &str, wildcards: bool) -> String {
                 end + 1
             }
             _ => {
-                regex.push_str(&regex::escape(&pattern[..first.len_utf8()]));
+                regex.push_str(&regex_syntax::escape(&pattern[..first.len_utf8()]));
                 first.len_utf8()
             }
         };
