@@ -272,6 +272,12 @@ fn only_strategy(rule: &Rule) -> Result<Strategy, Invalid> {
 }
 
 fn apply_overrides(rule: &Rule, strategy: &Strategy) -> Result<Vec<(String, Strategy)>, Invalid> {
+    // Checked first, since each override would copy the lists.
+    require!(
+        rule.overrides.is_none() || rule.access.is_none(),
+        "overrides",
+        "an access rule has no limits to override"
+    );
     let apply = |(key, fields)| {
         let key: &String = key;
         let within = |mut invalid: Invalid| {

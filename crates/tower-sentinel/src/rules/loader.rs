@@ -10,6 +10,7 @@ use tower_sentinel_core::rule::{Environment, RuleSet};
 
 use super::draft::Draft;
 use super::source::{Format, Source};
+use super::turn::Turn;
 use super::{Rules, RulesError};
 use crate::view::{Extractor, RequestView};
 
@@ -17,6 +18,8 @@ type CostExtractor = Arc<dyn Fn(RequestView<'_>) -> u32 + Send + Sync>;
 
 /// Loads rules that name `custom:NAME`. Extractors are registered first, so an unknown name is an
 /// error at load, and on reload too.
+///
+/// Loading blocks, and the loads of one process take turns so that their memory does not add up.
 ///
 /// ```
 /// use tower_sentinel::{Loader, SentinelLayer};
@@ -109,7 +112,8 @@ impl Loader {
     }
 
     fn load(&self, sources: &[Source<'_>]) -> Result<Rules, RulesError> {
-        let mut draft = Draft::default();
+        let mut draft = Draft::for_sources(sources);
+        let turn = Turn::wait(draft.text_bytes);
         let (toml, json): (Vec<_>, Vec<_>) =
             sources.iter().partition(|source| source.format == Format::Toml);
         toml.iter().try_for_each(|source| draft.add_toml(source))?;
@@ -124,6 +128,7 @@ impl Loader {
         self.validate(
             draft,
             if let ([only], []) = (&toml[..], &json[..]) { Some(only.text().into()) } else { None },
+            turn,
         )
     }
 
@@ -131,6 +136,7 @@ impl Loader {
         &self,
         mut draft: Draft<'_>,
         text: Option<Arc<str>>,
+        turn: Turn,
     ) -> Result<Rules, RulesError> {
         let environment = Environment {
             keys: self.keys.keys().cloned().collect(),
@@ -145,10 +151,14 @@ impl Loader {
         };
         let set = RuleSet::new(std::mem::take(&mut draft.file), &environment)
             .map_err(|invalid| draft.locate(&invalid))?;
+        drop(turn);
         #[cfg(feature = "redis")]
         if let Some(urls) = set.cluster.redis.as_ref().or(set.redis.as_ref()) {
-            tower_sentinel_redis::check(urls, &set.cluster, self.offline)
-                .map_err(|invalid| draft.locate(&invalid))?;
+            tower_sentinel_redis::check(urls, &set.cluster, self.offline).map_err(|invalid| {
+                // Finding the line parses the text again.
+                let _turn = Turn::wait(draft.text_bytes);
+                draft.locate(&invalid)
+            })?;
         }
         for note in draft.notes.iter().take(100) {
             tracing::warn!(target: "tower_sentinel", ?note, "a rule from Sentinel's JSON");

@@ -4,8 +4,10 @@ mod builder;
 mod draft;
 mod error;
 mod loader;
+mod size;
 mod source;
 mod toml_text;
+mod turn;
 
 use std::fmt;
 use std::path::Path;
@@ -16,7 +18,7 @@ pub use error::RulesError;
 pub use loader::Loader;
 use tower_sentinel_core::rule::RuleSet;
 #[cfg(feature = "sentinel-json")]
-pub(crate) use {draft::Draft, source::Source};
+pub(crate) use {draft::Draft, size::Size, source::Source};
 
 /// Rules that are known to be valid. The default has none, and only measures.
 ///

@@ -6,6 +6,8 @@ use std::fs::File;
 use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
+use tower_sentinel_core::rule::MAX_RULES;
+
 use super::error::{RulesError, line_at};
 
 const MAX_BYTES: usize = 16 << 20;
@@ -56,6 +58,13 @@ impl<'a> Source<'a> {
 
     fn within_limit(self) -> Result<Self, RulesError> {
         if self.text.len() > MAX_BYTES { Err(self.error(TOO_LARGE)) } else { Ok(self) }
+    }
+
+    pub(crate) fn check_rule_count(&self, count: usize) -> Result<(), RulesError> {
+        if count > MAX_RULES {
+            return Err(self.error(format_args!("has more rules than the limit of {MAX_RULES}")));
+        }
+        Ok(())
     }
 
     pub(crate) fn text(&self) -> &str {

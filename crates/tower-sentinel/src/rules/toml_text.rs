@@ -6,22 +6,25 @@ use std::fmt::Write;
 use serde::Deserialize;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue, Deserializer};
-use tower_sentinel_core::rule::{Invalid, MAX_RULES, RuleFile, closest};
+use tower_sentinel_core::rule::{Invalid, RuleFile, closest};
 
 use super::error::RulesError;
+use super::size;
 use super::source::Source;
 
 pub(super) fn read(source: &Source<'_>) -> Result<RuleFile, RulesError> {
     let text = source.text();
-    if text.matches("[[rule]]").count() > MAX_RULES {
-        return Err(source.error(format_args!("has more rules than the limit of {MAX_RULES}")));
-    }
+    source.check_rule_count(text.matches("[[rule]]").count())?;
+    size::check_toml(source)?;
     let offset = |error: &toml::de::Error| error.span().map(|span| span.start);
     let table =
         DeTable::parse(text).map_err(|error| source.error_at(offset(&error), error.message()))?;
     if table.get_ref().is_empty() {
         return Err(source.error("is empty; to have no rules, write `rule = []`"));
     }
+    // Inline rules too, before each becomes a `Rule` of most of a kilobyte.
+    let rules = table.get_ref().get("rule").and_then(|rules| rules.get_ref().as_array());
+    source.check_rule_count(rules.map_or(0, |rules| rules.len()))?;
     RuleFile::deserialize(Deserializer::from(table)).map_err(|error| {
         let (mut rule, mut field) = (None, Vec::new());
         if let (Ok(document), Some(offset)) = (parse_document(text), offset(&error)) {
@@ -41,7 +44,7 @@ pub(super) fn read(source: &Source<'_>) -> Result<RuleFile, RulesError> {
     })
 }
 
-/// Parses the text again, which only errors need.
+/// Parses the text again, which only errors need. The first tree is gone by then.
 fn parse_document(text: &str) -> Result<Spanned<DeValue<'_>>, toml::de::Error> {
     DeTable::parse(text).map(|table| Spanned::new(0..0, DeValue::Table(table.into_inner())))
 }

@@ -89,6 +89,7 @@ pub(super) fn translate(
                 .flatten()
                 .map(String::as_str)
                 .filter(|name| !matches!(*name, "default" | "other"));
+            record.count_list("limitApp", named.clone())?;
             rule = rule.origin(Origins::except(named.chain([""])));
             if strategy == 0 && !is_queue {
                 keys.push(Key::Origin);

@@ -62,6 +62,7 @@ pub(super) fn translate(record: &Record<'_>, apis: &Apis) -> Result<Rule, RulesE
     // Java finds a rule by its name alone, whatever the mode says.
     let resource = if let Some((paths, is_used)) = apis.0.get(&name) {
         is_used.set(true);
+        record.count_list("resource", paths.iter().map(String::as_str))?;
         Resource::regex(paths.join("|"), None)
     } else {
         if resource::java_request(&name).is_none() {

@@ -1,6 +1,7 @@
 //! Java Sentinel's JSON rule files, translated into our own rule model.
 
 mod breaker;
+mod budget;
 mod flow;
 mod gateway;
 mod kind;
@@ -86,8 +87,9 @@ fn authority(record: &Record<'_>) -> Result<Rule, RulesError> {
         let is_special = Network::is_meant(name) || name == "*" || name.starts_with("origin:");
         format!("{}{name}", if is_special { "origin:" } else { "" })
     };
-    let origins: Vec<String> =
-        list.split(',').map(str::trim).filter(|origin| !origin.is_empty()).map(as_origin).collect();
+    let names = list.split(',').map(str::trim).filter(|origin| !origin.is_empty());
+    record.count_list("limitApp", names.clone())?;
+    let origins: Vec<String> = names.map(as_origin).collect();
     if origins.iter().any(|origin| origin.starts_with("origin:")) {
         record.note("entries name origins, as in Java; to match clients' addresses instead, drop their `origin:`");
     }

@@ -5,8 +5,9 @@ use std::cell::{Cell, RefCell};
 use std::fmt::Display;
 use std::rc::Rc;
 
-use tower_sentinel_core::rule::{MAX_RULES, Rule, closest};
+use tower_sentinel_core::rule::{Rule, closest};
 
+use super::budget::{Budget, MAX_LIST_BYTES};
 use super::value::{Fields, Value};
 use crate::rules::{RulesError, Source};
 
@@ -48,6 +49,7 @@ pub(super) struct Record<'a> {
     fields: Vec<(Cow<'a, str>, Value<'a>, Cell<bool>)>,
     asked: RefCell<Vec<&'static str>>,
     notes: Rc<RefCell<Vec<String>>>,
+    budget: Rc<Budget>,
 }
 
 /// Java's JSON library ignores case, `_` and `-` in names.
@@ -91,9 +93,8 @@ pub(super) fn read<'a>(source: &'a Source<'a>) -> Result<Vec<Record<'a>>, RulesE
         }
         _ => return Err(source.error("is not a list of rules")),
     };
-    if items.len() > MAX_RULES {
-        return Err(source.error(format_args!("has more rules than the limit of {MAX_RULES}")));
-    }
+    source.check_rule_count(items.len())?;
+    let budget = Rc::default();
     let (mut line, mut counted) = (1, 0);
     let read_one = |(number, item): (usize, Value<'a>)| {
         let Value::Object(mut fields) = item else {
@@ -118,7 +119,12 @@ pub(super) fn read<'a>(source: &'a Source<'a>) -> Result<Vec<Record<'a>>, RulesE
             }
             _ => number.to_string(),
         };
-        Record::new(Place { source, line: Some(line), title: title.into() }, fields, Rc::default())
+        Record::new(
+            Place { source, line: Some(line), title: title.into() },
+            fields,
+            Rc::default(),
+            Rc::clone(&budget),
+        )
     };
     (1..).zip(items).map(read_one).collect()
 }
@@ -128,6 +134,7 @@ impl<'a> Record<'a> {
         place: Place<'a>,
         fields: Fields<'a>,
         notes: Rc<RefCell<Vec<String>>>,
+        budget: Rc<Budget>,
     ) -> Result<Self, RulesError> {
         if fields.len() > MOST_FIELDS {
             return Err(
@@ -149,7 +156,7 @@ impl<'a> Record<'a> {
         }
         let given = fields.into_iter().filter(|(_, value)| *value != Value::Null);
         let fields = given.map(|(key, value)| (key, value, Cell::new(false))).collect();
-        Ok(Self { place, fields, asked: RefCell::default(), notes })
+        Ok(Self { place, fields, asked: RefCell::default(), notes, budget })
     }
 
     pub(super) fn place(&self) -> Place<'a> {
@@ -180,6 +187,19 @@ impl<'a> Record<'a> {
         message: &str,
     ) -> Result<(), RulesError> {
         if holds { Ok(()) } else { Err(self.error(field, message)) }
+    }
+
+    /// Call it before copying names or paths into a rule.
+    pub(super) fn count_list<'b>(
+        &self,
+        field: &str,
+        items: impl IntoIterator<Item = &'b str>,
+    ) -> Result<(), RulesError> {
+        if self.budget.add_list(items) {
+            return Ok(());
+        }
+        let limit = MAX_LIST_BYTES >> 20;
+        Err(self.error(field, format_args!("with this rule, the file's origins and API paths come to more than the limit of {limit} MiB")))
     }
 
     pub(super) fn misspelling_of(&self, field: &str) -> Option<&str> {
@@ -258,9 +278,12 @@ impl<'a> Record<'a> {
             Some(single) => std::slice::from_ref(single),
         };
         let read = |item: &Value<'a>| match item {
-            Value::Object(fields) => {
-                Self::new(self.place(), fields.clone(), Rc::clone(&self.notes))
-            }
+            Value::Object(fields) => Self::new(
+                self.place(),
+                fields.clone(),
+                Rc::clone(&self.notes),
+                Rc::clone(&self.budget),
+            ),
             _ => Err(self.error(name, "must hold objects")),
         };
         items.iter().map(read).collect()
@@ -272,7 +295,16 @@ impl<'a> Record<'a> {
     }
 
     pub(super) fn note(&self, note: impl Display) {
-        self.notes.borrow_mut().push(self.place.error(None, note).to_string());
+        if !self.budget.has_room_for_notes() {
+            return;
+        }
+        let note = self.place.error(None, note).to_string();
+        self.budget.add_note(&note);
+        let mut notes = self.notes.borrow_mut();
+        notes.push(note);
+        if !self.budget.has_room_for_notes() {
+            notes.push(self.place.source.error("has more notes, which are left out").to_string());
+        }
     }
 
     /// Keeps a rule that does nothing in Java, where its owner will see it.

@@ -1,10 +1,13 @@
-//! JSON values that borrow their keys, so that an error can find its line, and that nest only as
-//! deep as rules do.
+//! JSON values that borrow their keys, so that an error can find its line, and that are only
+//! as deep and as many as rules need.
 
 use std::borrow::Cow;
+use std::cell::Cell;
 use std::fmt;
 
 use serde::de::{self, DeserializeSeed, Deserializer};
+
+use crate::rules::Size;
 
 const DEEPEST: u8 = 32;
 
@@ -20,27 +23,38 @@ pub(super) enum Value<'a> {
 
 pub(super) type Fields<'a> = Vec<(Cow<'a, str>, Value<'a>)>;
 
-/// Reads a value at this depth.
+/// Reads a value at this depth, and adds it to the size of the whole text.
 #[derive(Clone, Copy)]
-struct Nested(u8);
+struct Nested<'a> {
+    depth: u8,
+    size: &'a Cell<Size>,
+}
 
-impl Nested {
+impl Nested<'_> {
+    /// Enters a list or an object.
     fn deeper<E: de::Error>(self) -> Result<Self, E> {
-        if self.0 < DEEPEST {
-            Ok(Self(self.0 + 1))
-        } else {
-            Err(E::custom(format_args!("is nested deeper than the limit of {DEEPEST}")))
+        if self.depth == DEEPEST {
+            return Err(E::custom(format_args!("is nested deeper than the limit of {DEEPEST}")));
         }
+        self.size.update(|size| Size { tables: size.tables + 1, ..size });
+        self.size.get().check().map_err(E::custom)?;
+        Ok(Self { depth: self.depth + 1, ..self })
+    }
+
+    fn count<E: de::Error>(self, value: &Value<'_>) -> Result<(), E> {
+        let is_single = !matches!(value, Value::List(_) | Value::Object(_));
+        self.size.update(|size| Size { values: size.values + usize::from(is_single), ..size });
+        self.size.get().check().map_err(E::custom)
     }
 }
 
 impl<'de> de::Deserialize<'de> for Value<'de> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Nested(0).deserialize(deserializer)
+        Nested { depth: 0, size: &Cell::default() }.deserialize(deserializer)
     }
 }
 
-impl<'de> DeserializeSeed<'de> for Nested {
+impl<'de> DeserializeSeed<'de> for Nested<'_> {
     type Value = Value<'de>;
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Value<'de>, D::Error> {
@@ -48,7 +62,7 @@ impl<'de> DeserializeSeed<'de> for Nested {
     }
 }
 
-impl<'de> de::Visitor<'de> for Nested {
+impl<'de> de::Visitor<'de> for Nested<'_> {
     type Value = Value<'de>;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -84,15 +98,18 @@ impl<'de> de::Visitor<'de> for Nested {
     }
 
     fn visit_seq<A: de::SeqAccess<'de>>(self, mut items: A) -> Result<Value<'de>, A::Error> {
-        let deeper = self.deeper()?;
-        std::iter::from_fn(|| items.next_element_seed(deeper).transpose())
-            .collect::<Result<_, _>>()
-            .map(Value::List)
+        let (deeper, mut list) = (self.deeper()?, Vec::new());
+        while let Some(item) = items.next_element_seed(deeper)? {
+            self.count(&item)?;
+            list.push(item);
+        }
+        Ok(Value::List(list))
     }
 
     fn visit_map<A: de::MapAccess<'de>>(self, mut entries: A) -> Result<Value<'de>, A::Error> {
         let (deeper, mut fields) = (self.deeper()?, Vec::new());
         while let Some((Value::Text(key), value)) = entries.next_entry_seed(deeper, deeper)? {
+            self.count(&value)?;
             fields.push((key, value));
         }
         Ok(Value::Object(fields))
