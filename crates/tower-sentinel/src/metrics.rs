@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use prometheus_client::collector::Collector;
-use prometheus_client::encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet};
+use prometheus_client::encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet, prometheus_text};
 use prometheus_client::metrics::MetricType::{self, Counter, Gauge, Histogram};
 use prometheus_client::registry::Registry;
 use tower_sentinel_core::BreakerState;
@@ -14,18 +14,18 @@ use crate::handle::Sentinel;
 
 impl Sentinel {
     /// The content type of [`metrics`](Self::metrics).
-    pub const METRICS_CONTENT_TYPE: &str =
-        "application/openmetrics-text; version=1.0.0; charset=utf-8";
+    pub const METRICS_CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-    /// Everything that has been measured, in the text format that Prometheus scrapes. With
+    /// Everything that has been measured, in Prometheus's text format. With
     /// thousands of resources this takes tens of milliseconds, so call it from a blocking task.
     ///
-    /// A `Sentinel` is also a `prometheus_client` collector, to add to a registry of your own.
+    /// A `Sentinel` is also a `prometheus_client` collector, to add to a registry of your own and
+    /// encode in any of its formats, such as OpenMetrics.
     pub fn metrics(&self) -> String {
         let (mut registry, mut text) = (Registry::default(), String::new());
         registry.register_collector(Box::new(self.clone()));
         // Writing to a `String` cannot fail.
-        let _ = prometheus_client::encoding::text::encode(&mut text, &registry);
+        let _ = prometheus_text::encode(&mut text, &registry);
         text
     }
 }
@@ -177,10 +177,11 @@ fn encode_table<T>(
     Ok(())
 }
 
-/// Bounds that double from 1 ms to 16 s, each of which is also the bound of a bin.
+/// Bounds that double from 1 ms to 16 s, each of which is also the bound of a bin, and then
+/// `+Inf`, without which no quantile can be computed.
 fn coarse_buckets(bins: impl Iterator<Item = (Duration, u64)>) -> [(f64, u64); 16] {
     let mut buckets = std::array::from_fn(|place| {
-        (if place < 15 { f64::from(1 << place) / 1000.0 } else { f64::MAX }, 0)
+        (if place < 15 { f64::from(1 << place) / 1000.0 } else { f64::INFINITY }, 0)
     });
     for (bound, count) in bins.filter(|(_, count)| *count > 0) {
         let doublings = bound.as_micros().div_ceil(1000).next_power_of_two().ilog2();

@@ -1,9 +1,18 @@
 use std::io::Write;
 use std::process::{Command, Stdio};
 
+use axum::Router;
+use axum::routing::get;
+use http::header::CONTENT_TYPE;
+use prometheus_client::registry::Registry;
+use serde_json::Value;
+use tower_sentinel::Sentinel;
+use tower_sentinel_tests::web::{Site, request};
 use tower_sentinel_tests::*;
 
-async fn scrape() -> String {
+const AWKWARD_NAME: &str = "x\"} 1\nforged\\";
+
+async fn measured() -> Sentinel {
     let (layer, clock) = frozen(
         "overload = { max_rate = '9/s' }
          rule = [{ name = 'a\"b', resource = { regex = '.*' }, key = 'arg:0', window = { rate = '1/min', warm_up = { over = '9s' } } },
@@ -14,19 +23,28 @@ async fn scrape() -> String {
     let entry = sentinel.enter("db").await.unwrap();
     clock.advance(ms(3));
     entry.fail();
-    sentinel.enter("x\"} 1\nforged\\").await.unwrap_err();
-    sentinel.metrics()
+    sentinel.enter(AWKWARD_NAME).await.unwrap_err();
+    sentinel
+}
+
+/// What users get from a registry of their own.
+fn open_metrics(sentinel: &Sentinel) -> String {
+    let (mut registry, mut text) = (Registry::default(), String::new());
+    registry.register_collector(Box::new(sentinel.clone()));
+    prometheus_client::encoding::text::encode(&mut text, &registry).unwrap();
+    text
 }
 
 #[tokio::test]
 async fn metrics_tell_of_resources_and_rules_and_keep_names_as_text() {
-    let text = scrape().await;
+    let text = measured().await.metrics();
     let expected = [
         r#"sentinel_passed_total{resource="db"} 1"#,
         r#"sentinel_failed_total{resource="db"} 1"#,
         r#"sentinel_refused_total{resource="x\"} 1\nforged\\"} 1"#,
-        r#"sentinel_latency_seconds_bucket{le="0.002",resource="db"} 0"#,
-        r#"sentinel_latency_seconds_bucket{le="0.004",resource="db"} 1"#,
+        r#"sentinel_latency_seconds_bucket{resource="db",le="0.002"} 0"#,
+        r#"sentinel_latency_seconds_bucket{resource="db",le="0.004"} 1"#,
+        r#"sentinel_latency_seconds_bucket{resource="db",le="+Inf"} 1"#,
         r#"sentinel_latency_seconds_sum{resource="db"} 0.003"#,
         r#"sentinel_rule_refused_total{rule="a\"b"} 1"#,
         r#"sentinel_rule_keys{rule="a\"b"} 1"#,
@@ -41,31 +59,92 @@ async fn metrics_tell_of_resources_and_rules_and_keep_names_as_text() {
 }
 
 #[tokio::test]
-#[ignore = "needs promtool"]
-async fn promtool_accepts_them() {
-    // promtool reads the older text format, in which a counter's header has the series's own name.
-    let text = scrape().await;
-    let is_counter = |name: &str| text.contains(&format!("# TYPE {name} counter"));
-    let rename = |line: &str| match line.split(' ').collect::<Vec<_>>()[..] {
-        ["#", _, name, ..] if is_counter(name) => {
-            line.replacen(name, &format!("{name}_total"), 1) + "\n"
-        }
-        _ => format!("{line}\n"),
-    };
-    for (input, is_linted) in [(text.clone(), false), (text.lines().map(rename).collect(), true)] {
-        let mut promtool = Command::new("promtool")
-            .args(["check", "metrics"])
-            .stdin(Stdio::piped())
-            .stderr(Stdio::piped())
-            .spawn()
-            .unwrap();
-        promtool.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
-        let output = promtool.wait_with_output().unwrap();
-        // 3 is for lint alone; what does not parse gives 1.
-        assert!(
-            output.status.success() || (!is_linted && output.status.code() == Some(3)),
-            "{}",
-            String::from_utf8_lossy(&output.stderr)
+async fn a_call_slower_than_every_bound_is_in_the_infinite_bucket_in_both_formats() {
+    let (layer, clock) = frozen("rule = []");
+    let sentinel = layer.handle();
+    let entry = sentinel.enter("slow").await.unwrap();
+    clock.advance(ms(3_600_000));
+    entry.fail();
+    for text in [sentinel.metrics(), open_metrics(&sentinel)] {
+        let buckets = Vec::from_iter(
+            text.lines().filter(|line| line.contains("_bucket{") && line.contains("slow")),
         );
+        let [.., finite, infinite] = buckets[..] else { panic!("{text}") };
+        assert!(finite.contains(r#"le="16.384""#) && finite.ends_with(" 0"), "{finite}");
+        assert!(infinite.contains(r#"le="+Inf""#) && infinite.ends_with(" 1"), "{infinite}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs promtool"]
+async fn promtool_finds_no_fault_in_the_text() {
+    let text = measured().await.metrics();
+    let mut promtool = Command::new("promtool")
+        .args(["check", "metrics"])
+        .stdin(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
+    promtool.stdin.take().unwrap().write_all(text.as_bytes()).unwrap();
+    let output = promtool.wait_with_output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+}
+
+/// The series that a query gives; none while Prometheus is starting.
+async fn query(prometheus: &Site, query: &str) -> Vec<Value> {
+    let query: String = form_urlencoded::byte_serialize(query.as_bytes()).collect();
+    let Some(response) =
+        prometheus.start(request(&format!("/api/v1/query?query={query}")), "").await
+    else {
+        return Vec::new();
+    };
+    let reply: Value = serde_json::from_str(web::read(response).await.body()).unwrap_or_default();
+    reply["data"]["result"].as_array().cloned().unwrap_or_default()
+}
+
+#[tokio::test]
+#[ignore = "needs prometheus"]
+async fn prometheus_computes_a_quantile_and_reads_names_back_from_both_formats() {
+    let sentinel = measured().await;
+    let page = |kind: &'static str, text: String| get(async move || ([(CONTENT_TYPE, kind)], text));
+    let app = Router::new()
+        .route("/text", page(Sentinel::METRICS_CONTENT_TYPE, sentinel.metrics()))
+        .route(
+            "/open",
+            page("application/openmetrics-text; version=1.0.0", open_metrics(&sentinel)),
+        );
+    let target = Site::serve(app, false).await.address;
+
+    let (folder, jobs) = (tempfile::tempdir().unwrap(), ["text", "open"]);
+    let scrapes = jobs.map(|job| {
+        format!("{{ job_name: {job}, metrics_path: /{job}, scrape_interval: 1s, static_configs: [{{ targets: ['{target}'] }}] }}")
+    });
+    std::fs::write(
+        folder.path().join("prometheus.yml"),
+        format!("scrape_configs: [{}]", scrapes.join(", ")),
+    )
+    .unwrap();
+    let prometheus = Site::at(([127, 0, 0, 1], free_port()).into(), false);
+    let _process = Process(
+        Command::new("prometheus")
+            .args(["--config.file=prometheus.yml", "--storage.tsdb.path=data", "--log.level=error"])
+            .arg(format!("--web.listen-address={}", prometheus.address))
+            .current_dir(&folder)
+            .spawn()
+            .expect("prometheus is on the PATH"),
+    );
+    until("both scrapes", async || query(&prometheus, "up == 1").await.len() == 2).await;
+
+    for job in jobs {
+        let median = format!(
+            "histogram_quantile(0.5, sentinel_latency_seconds_bucket{{job='{job}', resource='db'}})"
+        );
+        assert_eq!(query(&prometheus, &median).await[0]["value"][1], "0.003", "{job}");
+        let refused =
+            query(&prometheus, &format!("sentinel_refused_total{{job='{job}'}} > 0")).await;
+        assert_eq!(refused[0]["metric"]["resource"], AWKWARD_NAME, "{job}");
+        let refusing =
+            query(&prometheus, &format!("sentinel_rule_refused_total{{job='{job}'}} > 0")).await;
+        assert_eq!(refusing[0]["metric"]["rule"], "a\"b", "{job}");
     }
 }
