@@ -11,7 +11,7 @@ use tower_sentinel_core::{Decision, Engine};
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let Some((resource, target)) = text.split_once('\n') else { return };
     let (Ok(Pattern::Path(pattern)), Ok(request)) =
-        (Resource::from(resource).pattern(), http::Request::get(target).body(()))
+        (Pattern::parse(&Resource::from(resource)), http::Request::get(target).body(()))
     else {
         return;
     };

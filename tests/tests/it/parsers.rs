@@ -4,6 +4,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use tower_sentinel::rule::{Rate, Resource};
 use tower_sentinel::{Loader, SentinelLayer};
+use tower_sentinel_core::rule::Pattern;
 
 proptest! {
     #![proptest_config(Config { cases: 500, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::default() })]
@@ -17,8 +18,8 @@ proptest! {
 
     #[test]
     fn a_pattern_that_is_read_is_written_so_that_it_reads_the_same(text in "(GET |post |x )?(/?[a%{}*:é ]{0,4}){1,4}") {
-        if let Ok(pattern) = Resource::from(text).pattern() {
-            prop_assert_eq!(Resource::from(pattern.to_string()).pattern().unwrap().to_string(), pattern.to_string());
+        if let Ok(pattern) = Pattern::parse(&Resource::from(text)) {
+            prop_assert_eq!(Pattern::parse(&Resource::from(pattern.to_string())).unwrap().to_string(), pattern.to_string());
         }
     }
 

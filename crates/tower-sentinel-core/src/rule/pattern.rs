@@ -52,44 +52,6 @@ impl Resource {
         Self(Written::Table(Box::new(table)))
     }
 
-    /// Parses it.
-    pub fn pattern(&self) -> Result<Pattern, BadValue> {
-        let table = match &self.0 {
-            Written::Text(text) => return parse_text(text.trim()),
-            Written::Table(table) => &**table,
-        };
-        match table {
-            Table { regex: Some(source), method, host: None, path: None, name: None } => {
-                Ok(Pattern::Regex {
-                    method: method.as_deref().map(str::parse).transpose()?,
-                    regex: Regex::new(source)?,
-                    source: source.as_str().into(),
-                })
-            }
-            Table { regex: None, method: None, host: Some(host), path, name: None } => {
-                let host = host.trim().to_ascii_lowercase();
-                if host.is_empty()
-                    || host.contains(['/', '*'])
-                    || (host.contains(':') && !host.ends_with(']'))
-                {
-                    return Err(bad!(
-                        "{host:?} is not a host; write it with no scheme, port or wildcard"
-                    ));
-                }
-                Ok(Pattern::Host {
-                    host: host.into(),
-                    path: path.as_deref().unwrap_or("/*").parse()?,
-                })
-            }
-            Table { regex: None, method: None, host: None, path: None, name: Some(name) } => {
-                Ok(Pattern::Name(name.as_str().into()))
-            }
-            _ => {
-                Err(bad!("the table holds `regex` (and `method`), `host` (and `path`), or `name`"))
-            }
-        }
-    }
-
     fn from_form(form: Form<Table>) -> Result<Self, BadValue> {
         match form {
             Form::Text(text) => Ok(text.into()),
@@ -197,6 +159,41 @@ pub enum Pattern {
 }
 
 impl Pattern {
+    /// Parses a rule's `resource`, `counts` or `via`.
+    pub fn parse(resource: &Resource) -> Result<Self, BadValue> {
+        let table = match &resource.0 {
+            Written::Text(text) => return parse_text(text.trim()),
+            Written::Table(table) => &**table,
+        };
+        match table {
+            Table { regex: Some(source), method, host: None, path: None, name: None } => {
+                Ok(Self::Regex {
+                    method: method.as_deref().map(str::parse).transpose()?,
+                    regex: Regex::new(source)?,
+                    source: source.as_str().into(),
+                })
+            }
+            Table { regex: None, method: None, host: Some(host), path, name: None } => {
+                let host = host.trim().to_ascii_lowercase();
+                if host.is_empty()
+                    || host.contains(['/', '*'])
+                    || (host.contains(':') && !host.ends_with(']'))
+                {
+                    return Err(bad!(
+                        "{host:?} is not a host; write it with no scheme, port or wildcard"
+                    ));
+                }
+                Ok(Self::Host { host: host.into(), path: path.as_deref().unwrap_or("/*").parse()? })
+            }
+            Table { regex: None, method: None, host: None, path: None, name: Some(name) } => {
+                Ok(Self::Name(name.as_str().into()))
+            }
+            _ => {
+                Err(bad!("the table holds `regex` (and `method`), `host` (and `path`), or `name`"))
+            }
+        }
+    }
+
     /// Whether an inbound request fits.
     pub(crate) fn matches(&self, method: Method, path: &str, name: Option<&str>) -> bool {
         match self {

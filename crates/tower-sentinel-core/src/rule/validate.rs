@@ -79,13 +79,16 @@ impl ValidRule {
         let parse = |field, resource: &Option<Resource>| {
             at(
                 field,
-                resource.as_ref().map(|resource| resource.pattern().map(Box::new)).transpose(),
+                resource
+                    .as_ref()
+                    .map(|resource| Pattern::parse(resource).map(Box::new))
+                    .transpose(),
             )
         };
         let valid = Self {
             id: Arc::clone(blank),
             family: Arc::clone(blank),
-            pattern: at("resource", rule.resource.pattern())?,
+            pattern: at("resource", Pattern::parse(&rule.resource))?,
             counted: parse("counts", &rule.counts)?,
             entrance: parse("via", &rule.via)?,
             overridden: apply_overrides(&rule, &strategy)?,

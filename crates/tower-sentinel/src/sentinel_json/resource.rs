@@ -89,7 +89,7 @@ pub(super) fn named(name: &str, record: &Record<'_>) -> Resource {
 
 pub(super) fn plain(name: &str) -> Resource {
     Some(Resource::from(name))
-        .filter(|text| matches!(text.pattern(), Ok(Pattern::Name(_))))
+        .filter(|text| matches!(Pattern::parse(text), Ok(Pattern::Name(_))))
         .unwrap_or_else(|| Resource::name(name))
 }
 
