@@ -13,6 +13,7 @@ mod live_rules;
 mod metrics;
 mod mounting;
 mod overload;
+mod own_config;
 mod parsers;
 mod regexes;
 mod rule_files;

@@ -22,7 +22,7 @@ use super::{Loader, Rules, RulesError};
 /// ```
 #[derive(Clone, Debug, Default)]
 #[must_use]
-pub struct RulesBuilder(RuleFile);
+pub struct RulesBuilder(pub(super) RuleFile);
 
 impl RulesBuilder {
     /// Adds a rule.

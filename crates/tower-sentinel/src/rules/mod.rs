@@ -1,6 +1,7 @@
 //! Valid rules, and the ways to get them.
 
 mod builder;
+mod deserialize;
 mod draft;
 mod error;
 mod loader;
@@ -8,6 +9,7 @@ mod size;
 mod source;
 mod toml_text;
 mod turn;
+mod wording;
 
 use std::fmt;
 use std::path::Path;
