@@ -1,7 +1,10 @@
 //! The rule file and the builder.
 
-use tower_sentinel::Rules;
+use std::error::Error;
+use std::io;
+
 use tower_sentinel::rule::*;
+use tower_sentinel::{Loader, Rules};
 use tower_sentinel_tests::ms;
 
 fn error(text: &str) -> String {
@@ -118,7 +121,10 @@ fn a_redis_password_is_in_no_error() {
         "[cluster]\ntimeout = 'redis://:hunter2@host'",
     ];
     for text in files {
-        assert!(!error(text).contains("hunter2"), "{}", error(text));
+        let error = Rules::from_toml(text).unwrap_err();
+        for link in std::iter::successors(Some(&error as &dyn Error), |link| (*link).source()) {
+            assert!(!format!("{link} {link:?}").contains("hunter2"), "{link:?}");
+        }
     }
     assert!(
         !format!(
@@ -127,6 +133,30 @@ fn a_redis_password_is_in_no_error() {
         )
         .contains("hunter2")
     );
+}
+
+#[test]
+fn an_error_gives_the_one_behind_it_and_still_clones_and_compares() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("rules.toml");
+    let load = || Rules::from_file(&path).unwrap_err();
+    let kind = |error: &dyn Error| error.source()?.downcast_ref().map(io::Error::kind);
+    let missing = load();
+    assert_eq!(kind(&missing.clone()), Some(io::ErrorKind::NotFound));
+    assert_eq!(missing, load());
+    std::fs::write(&path, b"\xff").unwrap();
+    assert_eq!(kind(&load()), Some(io::ErrorKind::InvalidData));
+    assert_ne!(missing, load());
+
+    // The password elsewhere in the file neither hides the source nor shows in it.
+    for mistake in ["nodes = ", "nodes = true"] {
+        let text = format!("[cluster]\nredis = 'redis://:hunter2@host'\n{mistake}");
+        let error = Rules::from_toml(&text).unwrap_err();
+        let source: &toml::de::Error = error.source().unwrap().downcast_ref().unwrap();
+        assert!(!format!("{source} {source:?}").contains("hunter2"), "{source:?}");
+    }
+    assert!(Loader::new().sentinel_json("[{").unwrap_err().source().is_some());
+    assert!(Rules::from_toml("[[rule]]\nresource = '*'").unwrap_err().source().is_none());
 }
 
 #[test]

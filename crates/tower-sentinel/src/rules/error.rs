@@ -1,12 +1,18 @@
 //! What is wrong with rules, and where.
 
+use std::error::Error;
 use std::fmt;
+use std::panic::AssertUnwindSafe;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 /// Messages quote the value at fault, which may be of any length.
 const LONGEST_MESSAGE: usize = 600;
 
 /// Why rules could not be loaded. It prints as the file, line, rule, field and likely fix.
+///
+/// Its [`source`](Error::source) is the `io::Error` or the parser's error behind it, unless that
+/// quotes a URL, which may hold a password. Errors are equal if they say the same.
 #[derive(Clone, PartialEq, Eq)]
 pub struct RulesError(Box<Details>);
 
@@ -17,7 +23,27 @@ struct Details {
     rule: Option<String>,
     field: Option<String>,
     message: String,
+    cause: Cause,
 }
+
+/// It is never changed, so a panic cannot leave it broken.
+#[derive(Default)]
+struct Cause(AssertUnwindSafe<Option<Arc<dyn Error + Send + Sync>>>);
+
+impl Clone for Cause {
+    fn clone(&self) -> Self {
+        Self(AssertUnwindSafe(self.0.0.clone()))
+    }
+}
+
+/// The message already tells what the cause was.
+impl PartialEq for Cause {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Eq for Cause {}
 
 impl RulesError {
     /// An error with only a message, as from a [`RuleSource`](crate::RuleSource).
@@ -60,6 +86,14 @@ impl RulesError {
         &self.0.message
     }
 
+    pub(crate) fn caused_by(mut self, cause: impl Error + Send + Sync + 'static) -> Self {
+        // A password cannot be cut out of another library's error.
+        if !format!("{cause} {cause:?}").contains(":/") {
+            self.0.cause = Cause(AssertUnwindSafe(Some(Arc::new(cause))));
+        }
+        self
+    }
+
     pub(crate) fn in_file(mut self, file: Option<&Path>) -> Self {
         self.0.file = file.map(Path::to_owned);
         self
@@ -89,7 +123,7 @@ pub(crate) fn line_at(text: &str, offset: usize) -> usize {
 
 impl fmt::Display for RulesError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Details { file, line, rule, field, message } = &*self.0;
+        let Details { file, line, rule, field, message, .. } = &*self.0;
         match (file, line) {
             (Some(file), Some(line)) => write!(f, "{}:{line}: ", file.display())?,
             (Some(file), None) => write!(f, "{}: ", file.display())?,
@@ -109,4 +143,8 @@ impl fmt::Debug for RulesError {
     }
 }
 
-impl std::error::Error for RulesError {}
+impl Error for RulesError {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        self.0.cause.0.as_deref().map(|cause| cause as _)
+    }
+}

@@ -33,14 +33,17 @@ impl<'a> Source<'a> {
     pub(super) fn read(path: &Path) -> Result<Self, RulesError> {
         let mut text = String::new();
         let read = File::open(path).and_then(|file| match file.metadata()?.len() {
-            length if length > MAX_BYTES as u64 => Err(std::io::Error::other(TOO_LARGE)),
+            length if length > MAX_BYTES as u64 => {
+                Err(std::io::Error::new(ErrorKind::FileTooLarge, TOO_LARGE))
+            }
             _ => file.take(MAX_BYTES as u64 + 1).read_to_string(&mut text),
         });
         read.map_err(|error| {
             match error.kind() {
                 ErrorKind::InvalidData => RulesError::new("is not UTF-8 text; save it as UTF-8"),
-                _ => RulesError::new(error),
+                _ => RulesError::new(&error),
             }
+            .caused_by(error)
             .in_file(Some(path))
         })?;
         let format = match path

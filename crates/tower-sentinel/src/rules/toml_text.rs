@@ -18,8 +18,11 @@ pub(super) fn read(source: &Source<'_>) -> Result<RuleFile, RulesError> {
     source.check_rule_count(text.matches("[[rule]]").count())?;
     size::check_toml(source)?;
     let offset = |error: &toml::de::Error| error.span().map(|span| span.start);
-    let table =
-        DeTable::parse(text).map_err(|error| source.error_at(offset(&error), error.message()))?;
+    let table = DeTable::parse(text).map_err(|mut error| {
+        // It holds the whole text, and would quote from it.
+        error.set_input(None);
+        source.error_at(offset(&error), error.message()).caused_by(error)
+    })?;
     if table.get_ref().is_empty() {
         return Err(source.error("is empty; to have no rules, write `rule = []`"));
     }
@@ -42,6 +45,7 @@ pub(super) fn read(source: &Source<'_>) -> Result<RuleFile, RulesError> {
             .error_at(offset(&error), message)
             .in_rule(rule.map(|place| (place + 1).to_string()))
             .in_field(&field)
+            .caused_by(error)
     })
 }
 

@@ -73,8 +73,9 @@ pub(super) fn read<'a>(source: &'a Source<'a>) -> Result<Vec<Record<'a>>, RulesE
     if text.trim().is_empty() {
         return Err(source.error("is empty; to have no rules, write []"));
     }
-    let document = json5::from_str(text)
-        .map_err(|error| source.error(&error).on_line(error.position().map(|at| at.line + 1)))?;
+    let document = json5::from_str(text).map_err(|error| {
+        source.error(&error).on_line(error.position().map(|at| at.line + 1)).caused_by(error)
+    })?;
     let items = match document {
         Value::List(items) => items,
         Value::Object(mut fields) => {
