@@ -316,6 +316,10 @@ impl<'a> Record<'a> {
 
     /// Notes each field that nothing has read.
     pub(super) fn note_unread(&self) {
+        // Looking for a likely name is slow.
+        if !self.budget.has_room_for_notes() {
+            return;
+        }
         let is_stray = |key: &str| !BOOKKEEPING.iter().any(|name| is_named(key, name));
         for (key, ..) in
             self.fields.iter().filter(|(key, _, is_read)| !is_read.get() && is_stray(key))
