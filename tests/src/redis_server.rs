@@ -27,9 +27,17 @@ impl RedisServer {
 
     /// Three masters, each with a third of the slots.
     pub fn start_cluster() -> [Self; 3] {
+        Self::start_cluster_with(|_| Vec::new())
+    }
+
+    /// Like `start_cluster`, with more arguments for the master of each number.
+    pub fn start_cluster_with(arguments: impl Fn(usize) -> Vec<String>) -> [Self; 3] {
         let buses = [0; 3].map(|_| free_port());
-        let masters = buses.map(|bus| {
-            Self::start(&["--cluster-enabled", "yes", "--cluster-port", &bus.to_string()])
+        let masters = std::array::from_fn(|number| {
+            let (bus, more) = (buses[number].to_string(), arguments(number));
+            let mut all = vec!["--cluster-enabled", "yes", "--cluster-port", &bus];
+            all.extend(more.iter().map(String::as_str));
+            Self::start(&all)
         });
         for (master, slots) in masters.iter().zip(["0 5460", "5461 10922", "10923 16383"]) {
             master.run::<()>(&format!("CLUSTER ADDSLOTSRANGE {slots}"));

@@ -2,93 +2,70 @@
 
 use std::time::Duration;
 
-use redis::aio::MultiplexedConnection;
-use redis::cluster::ClusterClientBuilder;
-use redis::cluster_async::ClusterConnection;
-use redis::{
-    AsyncConnectionConfig, Client, Cmd, ConnectionAddr, ConnectionInfo, FromRedisValue,
-    IntoConnectionInfo, RedisResult, TlsCertificates,
-};
-use tower_sentinel_core::rule::{Cluster, Invalid, RedisUrls};
+use redis::aio::{ConnectionLike, MultiplexedConnection};
+use redis::cluster::ClusterClient;
+use redis::cluster_async::{ClusterConnection, Connect};
+use redis::{AsyncConnectionConfig, Cmd, FromRedisValue, RedisResult};
+use tower_sentinel_core::rule::Cluster;
+
+use crate::address::Address;
+use crate::tls::{self, TlsConnection};
 
 /// Connecting takes several round trips, and no request waits for all of them.
 const CONNECT_WITHIN: Duration = Duration::from_secs(2);
-
-/// Checks the settings without connecting. Messages never quote a URL.
-pub fn check(urls: &RedisUrls, settings: &Cluster, offline: bool) -> Result<(), Invalid> {
-    let invalid = |field: &str, message: String| Invalid {
-        rule: None,
-        field: vec!["cluster".to_owned(), field.to_owned()],
-        message,
-    };
-    for url in urls.expose() {
-        let info = url.as_str().into_connection_info().map_err(|_| {
-            let whose = if settings.redis.is_some() { "is" } else { "$SENTINEL_REDIS_URL is" };
-            invalid("redis", format!("{whose} not a URL like redis://[user:password@]host:6379; percent-encode any / # ? in the password"))
-        })?;
-        if settings.ca_file.is_some() && !is_tls(&info) {
-            return Err(invalid("ca_file", "is for TLS; write rediss:// in the URL".to_owned()));
-        }
-    }
-    if offline {
-        Ok(())
-    } else {
-        certificates(settings).map(drop).map_err(|error| invalid("ca_file", error.to_string()))
-    }
-}
-
-fn is_tls(info: &ConnectionInfo) -> bool {
-    matches!(info.addr(), ConnectionAddr::TcpTls { .. })
-}
-
-fn certificates(settings: &Cluster) -> std::io::Result<Option<TlsCertificates>> {
-    let authorities = settings.ca_file.as_ref().map(std::fs::read).transpose()?;
-    Ok(authorities.map(|pem| TlsCertificates { client_tls: None, root_cert: Some(pem) }))
-}
 
 #[derive(Clone)]
 pub(crate) enum Connection {
     Single(MultiplexedConnection),
     Cluster(ClusterConnection),
+    TlsSingle(TlsConnection),
+    TlsCluster(ClusterConnection<TlsConnection>),
 }
 
 impl Connection {
     pub(crate) async fn open(url: &str, settings: &Cluster) -> Result<Self, String> {
-        within(CONNECT_WITHIN.max(settings.patience()), Self::discover(url, settings)).await
+        let address = Address::parse(url).ok_or("not a Redis URL")?;
+        let limit = CONNECT_WITHIN.max(settings.patience());
+        within(limit, Self::discover(address, settings, limit)).await
     }
 
-    async fn discover(url: &str, settings: &Cluster) -> RedisResult<Self> {
-        let (info, certificates) = (url.into_connection_info()?, certificates(settings)?);
-        if is_tls(&info) {
-            // The client uses the process's provider. This fails if the program has chosen its own.
-            let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-        }
-        let client = match certificates.clone() {
-            Some(certificates) => Client::build_with_tls(info.clone(), certificates)?,
-            None => Client::open(info.clone())?,
-        };
+    async fn discover(address: Address, settings: &Cluster, limit: Duration) -> RedisResult<Self> {
+        let Address { info, is_tls } = address;
         // All timeouts are ours.
         let config =
             AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
-        let mut single = client.get_multiplexed_async_connection_with_config(&config).await?;
-        // Where INFO is not allowed, the heartbeat is the test of whether Redis can be used.
-        let about: String =
-            redis::cmd("INFO").arg("cluster").query_async(&mut single).await.unwrap_or_default();
-        if !about.contains("cluster_enabled:1") {
-            return Ok(Self::Single(single));
+        if is_tls {
+            let connector = tls::connector(settings.ca_file.as_deref())?;
+            let mut single = TlsConnection::open(&connector, &info, config).await?;
+            if !is_cluster(&mut single).await {
+                return Ok(Self::TlsSingle(single));
+            }
+            // One node that hangs, such as a replica, must leave time to use the others.
+            tls::open_cluster(connector, info, limit / 2).await.map(Self::TlsCluster)
+        } else {
+            let mut single =
+                MultiplexedConnection::connect_with_config(info.clone(), config).await?;
+            if !is_cluster(&mut single).await {
+                return Ok(Self::Single(single));
+            }
+            ClusterClient::new([info])?.get_async_connection().await.map(Self::Cluster)
         }
-        let builder = certificates
-            .into_iter()
-            .fold(ClusterClientBuilder::new([info]), ClusterClientBuilder::certs);
-        builder.build()?.get_async_connection().await.map(Self::Cluster)
     }
 
     pub(crate) async fn query<T: FromRedisValue>(&mut self, command: &Cmd) -> RedisResult<T> {
         match self {
             Self::Single(connection) => command.query_async(connection).await,
             Self::Cluster(connection) => command.query_async(connection).await,
+            Self::TlsSingle(connection) => command.query_async(connection).await,
+            Self::TlsCluster(connection) => command.query_async(connection).await,
         }
     }
+}
+
+/// Where INFO is not allowed, the heartbeat is the test of whether Redis can be used.
+async fn is_cluster(connection: &mut impl ConnectionLike) -> bool {
+    let about = redis::cmd("INFO").arg("cluster").query_async::<String>(connection).await;
+    about.is_ok_and(|about| about.contains("cluster_enabled:1"))
 }
 
 pub(crate) async fn within<T>(

@@ -11,19 +11,19 @@ use tower_sentinel_tests::redis_server::RedisServer;
 use tower_sentinel_tests::*;
 
 /// The timeout is generous, so that a busy test machine is no outage.
-fn rules(url: &str, fields: &str) -> String {
+pub fn rules(url: &str, fields: &str) -> String {
     format!(
         "cluster = {{ redis = '{url}', timeout = '3s' }}\n[[rule]]\nresource = 'job'\ncluster = true\n{fields}\n"
     )
 }
 
-async fn joined(nodes: &[&Sentinel], count: u32) {
+pub async fn joined(nodes: &[&Sentinel], count: u32) {
     let has_joined =
         |node: &&Sentinel| node.stats().cluster.is_some_and(|it| it.connected && it.nodes == count);
     until("all nodes have joined", async || nodes.iter().all(has_joined)).await;
 }
 
-async fn admitted(node: &Sentinel, key: &str, of: usize) -> usize {
+pub async fn admitted(node: &Sentinel, key: &str, of: usize) -> usize {
     join_all((0..of).map(|_| node.enter("job").arg(key))).await.iter().flatten().count()
 }
 
@@ -202,49 +202,6 @@ fn with_redis_down_from_the_start_the_policy_holds() {
             "{settings}"
         );
     }
-}
-
-#[tokio::test]
-#[ignore = "needs redis-server"]
-async fn tls_and_passwords_work_and_a_wrong_password_is_not_repeated() {
-    let (folder, port) = (tempfile::tempdir().unwrap(), free_port().to_string());
-    let identity = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
-    let [certificate, key] =
-        [("cert.pem", identity.cert.pem()), ("key.pem", identity.signing_key.serialize_pem())].map(
-            |(name, pem)| {
-                std::fs::write(folder.path().join(name), pem).unwrap();
-                folder.path().join(name).display().to_string()
-            },
-        );
-    let _redis = RedisServer::start(&[
-        "--tls-port",
-        &port,
-        "--tls-cert-file",
-        &certificate,
-        "--tls-key-file",
-        &key,
-        "--tls-auth-clients",
-        "no",
-        "--requirepass",
-        "hunter2",
-    ]);
-    let text = |password| {
-        rules(&format!("rediss://:{password}@127.0.0.1:{port}"), "window = { rate = '2/min' }")
-            .replace("timeout", &format!("ca_file = '{certificate}', timeout"))
-    };
-    let [first, second] = [0, 1].map(|_| layer(&text("hunter2")).handle());
-    assert_eq!([admitted(&first, "", 5).await, admitted(&second, "", 5).await], [2, 0]);
-
-    let errors = Arc::new(Mutex::new(String::new()));
-    let seen = Arc::clone(&errors);
-    first.subscribe(move |event| seen.lock().unwrap().push_str(&format!("{event:?}")));
-    first.replace(tower_sentinel::Rules::from_toml(&text("hunter3")).unwrap());
-    until("the failure is reported", async || {
-        errors.lock().unwrap().contains("Cluster { error: Some")
-    })
-    .await;
-    assert!(!errors.lock().unwrap().contains("hunter"));
-    joined(&[&second], 1).await;
 }
 
 /// Forwards to `port`, and holds each reply back for 30 ms.

@@ -3,6 +3,7 @@
 mod browser;
 mod callers;
 mod cluster;
+mod cluster_tls;
 mod dashboard;
 mod docs;
 mod extension_points;
