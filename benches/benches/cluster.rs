@@ -1,7 +1,10 @@
 //! A busy cluster key at 10,000/s, beside one script call for each request to the same Redis.
+//! Then how much of its limit a flood gets, in real time.
 
 use std::time::Duration;
 
+use futures_util::future::join_all;
+use tokio::task::JoinSet;
 use tower_sentinel_benches::{now, quantile};
 use tower_sentinel_tests::redis_server::RedisServer;
 use tower_sentinel_tests::{layer, until};
@@ -45,6 +48,55 @@ async fn measure(name: &str, redis: &RedisServer, mut decide: impl AsyncFnMut(u3
     );
 }
 
+/// Five of a window's cycles: its period, plus the lease's life.
+const FLOOD: Duration = Duration::from_millis(5250);
+
+/// Offers one node `rate` calls a second, and returns how many it admitted.
+async fn flood(url: &str, strategy: &str, rate: u32) -> usize {
+    let rules = format!(
+        "cluster = {{ redis = '{url}', timeout = '3s' }}\n[[rule]]\nresource = 'job'\ncluster = true\n{strategy}"
+    );
+    let sentinel = layer(&rules).handle();
+    until("all have joined", async || sentinel.stats().cluster.unwrap().nodes == 3).await;
+    let (mut ticks, mut calls) =
+        (tokio::time::interval(Duration::from_secs(1) / rate), JoinSet::new());
+    for _ in 0..(FLOOD * rate).as_secs() {
+        ticks.tick().await;
+        let sentinel = sentinel.clone();
+        calls.spawn(async move { sentinel.enter("job").await.is_ok() });
+    }
+    let admitted = calls.join_all().await.into_iter().filter(|passed| *passed).count();
+    assert_eq!(sentinel.stats().cluster.unwrap().outages, 0);
+    admitted
+}
+
+async fn measure_flood(name: &str, strategy: &str, urls: [String; 3], rates: [u32; 3]) {
+    let floods = urls.iter().zip(rates).map(|(url, rate)| flood(url, strategy, rate));
+    let admitted: usize = join_all(floods).await.into_iter().sum();
+    println!("| {name} | {:.0} |", admitted as f64 / FLOOD.as_secs_f64());
+}
+
+async fn measure_floods() {
+    const WINDOW: &str = "window = { rate = '1000/s' }";
+    println!("\n| Three nodes, a limit of 1,000 a second | Admitted a second |\n|---|--:|");
+    for (name, strategy, rates) in [
+        ("window", WINDOW, [1000; 3]),
+        ("window, one busy node", WINDOW, [2900, 80, 20]),
+        ("bucket", "bucket = { rate = '1000/s', burst = 200 }", [1000; 3]),
+    ] {
+        let redis = RedisServer::start(&[]);
+        measure_flood(name, strategy, [0; 3].map(|_| redis.url()), rates).await;
+    }
+
+    let redis = RedisServer::start(&[]);
+    let urls = [redis.url(), redis.url(), redis.slow_url(Duration::from_millis(30)).await];
+    measure_flood("window, one node 30 ms away", WINDOW, urls, [2000, 2000, 1000]).await;
+
+    let masters = RedisServer::start_cluster();
+    let urls = masters.each_ref().map(RedisServer::url);
+    measure_flood("window, Redis Cluster", WINDOW, urls, [1000; 3]).await;
+}
+
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
     let redis = RedisServer::start(&[]);
@@ -77,4 +129,5 @@ async fn main() {
         .await;
         assert_eq!(sentinel.stats().cluster.unwrap().outages, 0);
     }
+    measure_floods().await;
 }

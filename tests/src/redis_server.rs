@@ -1,6 +1,8 @@
 use std::process::{Command, Stdio};
+use std::time::Duration;
 
 use tempfile::TempDir;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::{Process, free_port, ms};
 
@@ -87,6 +89,27 @@ impl RedisServer {
 
     pub fn url(&self) -> String {
         format!("redis://127.0.0.1:{}", self.port)
+    }
+
+    /// The URL of a proxy that holds each reply back for `delay`.
+    pub async fn slow_url(&self, delay: Duration) -> String {
+        let ((listener, address), port) = (crate::web::listen().await, self.port);
+        tokio::spawn(async move {
+            while let Ok((client, _)) = listener.accept().await {
+                let redis = tokio::net::TcpStream::connect(("127.0.0.1", port)).await.unwrap();
+                let ((mut requests, mut to_client), (mut replies, mut to_redis)) =
+                    (client.into_split(), redis.into_split());
+                tokio::spawn(async move { tokio::io::copy(&mut requests, &mut to_redis).await });
+                tokio::spawn(async move {
+                    let mut buffer = [0; 4096];
+                    while let Ok(length @ 1..) = replies.read(&mut buffer).await {
+                        tokio::time::sleep(delay).await;
+                        let _ = to_client.write_all(&buffer[..length]).await;
+                    }
+                });
+            }
+        });
+        format!("redis://{address}")
     }
 
     pub fn connect(&self) -> redis::Connection {

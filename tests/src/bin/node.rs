@@ -1,9 +1,13 @@
-//! One node of a cluster test: `node RULES CALLS_A_SECOND SECONDS`. For each admission it prints
-//! the wall clock's microseconds before and after, between which the decision was made.
+//! One node of a cluster test: `node RULES CALLS_A_SECOND`. It calls until its input is closed.
+//! For each admission it prints the wall clock's microseconds before and after, between which the
+//! decision was made.
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use tokio::task::JoinSet;
+
+/// Ends a node whose test has hung.
+const MOST_CALLS: u32 = 1_000_000;
 
 #[allow(clippy::disallowed_methods, reason = "it is the one clock that processes share")]
 fn micros() -> u128 {
@@ -12,8 +16,7 @@ fn micros() -> u128 {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
-    let [_, rules, rate, seconds]: [String; 4] =
-        std::env::args().collect::<Vec<_>>().try_into().unwrap();
+    let [_, rules, rate]: [String; 3] = std::env::args().collect::<Vec<_>>().try_into().unwrap();
     let (sentinel, rate) =
         (tower_sentinel_tests::layer(&rules).handle(), rate.parse::<u32>().unwrap());
     tower_sentinel_tests::until("connected", async || sentinel.stats().cluster.unwrap().connected)
@@ -21,7 +24,8 @@ async fn main() {
 
     let (mut ticks, mut calls) =
         (tokio::time::interval(Duration::from_secs(1) / rate), JoinSet::new());
-    for _ in 0..rate * seconds.parse::<u32>().unwrap() {
+    let input = std::thread::spawn(|| std::io::stdin().lines().count());
+    for _ in (0..MOST_CALLS).take_while(|_| !input.is_finished()) {
         ticks.tick().await;
         let sentinel = sentinel.clone();
         calls.spawn(async move {

@@ -3,6 +3,7 @@
 mod browser;
 mod callers;
 mod cluster;
+mod cluster_floods;
 mod cluster_tls;
 mod dashboard;
 mod docs;
@@ -19,3 +20,4 @@ mod parsers;
 mod regexes;
 mod rule_files;
 mod sentinel_json;
+mod virtual_redis;
