@@ -4,6 +4,7 @@ mod browser;
 mod callers;
 mod cluster;
 mod cluster_floods;
+mod cluster_scripts;
 mod cluster_tls;
 mod dashboard;
 mod docs;
