@@ -11,7 +11,7 @@ fn peak_kibibytes() -> u64 {
 
 #[test]
 fn six_large_loads_at_once_take_about_the_memory_of_one() {
-    let text = format!("unknown = [{}]", "1,".repeat(800_000));
+    let text = format!("unknown = [{}]", "{a=1},".repeat(150_000));
     let load = || assert_eq!(Rules::from_toml(&text).unwrap_err().field(), Some("unknown"));
     load();
     let alone = peak_kibibytes();

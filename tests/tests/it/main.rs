@@ -10,7 +10,6 @@ mod dashboard;
 mod docs;
 mod extension_points;
 mod grpc;
-mod large_files;
 mod lifecycle;
 mod live_rules;
 mod metrics;

@@ -2,8 +2,6 @@
 
 use tower_sentinel_core::rule::{Cluster, Http, Overload, Rule, RuleFile, Statistics};
 
-use super::draft::Draft;
-use super::turn::Turn;
 use super::{Loader, Rules, RulesError};
 
 /// The rule file as typed values. It goes through the same validation.
@@ -63,6 +61,6 @@ impl RulesBuilder {
 impl Loader {
     /// Like [`RulesBuilder::build`].
     pub fn build(&self, builder: RulesBuilder) -> Result<Rules, RulesError> {
-        self.validate(Draft::from_code(builder.0), None, Turn::wait(0))
+        self.load_typed(builder.0)
     }
 }

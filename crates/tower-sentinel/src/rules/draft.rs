@@ -13,8 +13,6 @@ type Locator<'a> = Box<dyn Fn(&Invalid) -> RulesError + 'a>;
 pub(crate) struct Draft<'a> {
     pub(crate) file: RuleFile,
     pub(crate) notes: Vec<String>,
-    /// The length of all the texts.
-    pub(super) text_bytes: usize,
     /// Each with the place of the first rule that it speaks for.
     rules: Vec<(usize, Locator<'a>)>,
     sections: Vec<(&'static str, &'a Source<'a>)>,
@@ -23,13 +21,6 @@ pub(crate) struct Draft<'a> {
 impl<'a> Draft<'a> {
     pub(super) fn from_code(file: RuleFile) -> Self {
         Self { file, ..Self::default() }
-    }
-
-    pub(super) fn for_sources(sources: &[Source<'_>]) -> Self {
-        Self {
-            text_bytes: sources.iter().map(|source| source.text().len()).sum(),
-            ..Self::default()
-        }
     }
 
     pub(super) fn add_toml(&mut self, source: &'a Source<'a>) -> Result<(), RulesError> {

@@ -6,12 +6,11 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use tower_sentinel_core::rule::{Environment, RuleSet};
+use tower_sentinel_core::rule::{Environment, RuleFile, RuleSet};
 
 use super::draft::Draft;
 use super::source::{Format, Source};
-use super::turn::Turn;
-use super::{Rules, RulesError};
+use super::{Rules, RulesError, turn};
 use crate::view::{Extractor, RequestView};
 
 type CostExtractor = Arc<dyn Fn(RequestView<'_>) -> u32 + Send + Sync>;
@@ -84,13 +83,13 @@ impl Loader {
 
     /// Like [`Rules::from_toml`].
     pub fn toml(&self, text: &str) -> Result<Rules, RulesError> {
-        self.load(&[Source::from_text(text, Format::Toml)?])
+        self.load(vec![Source::from_text(text, Format::Toml)?])
     }
 
     /// Reads Java Sentinel's JSON.
     #[cfg(feature = "sentinel-json")]
     pub fn sentinel_json(&self, text: &str) -> Result<Rules, RulesError> {
-        self.load(&[Source::from_text(text, Format::Json)?])
+        self.load(vec![Source::from_text(text, Format::Json)?])
     }
 
     /// Like [`Rules::from_file`].
@@ -108,12 +107,31 @@ impl Loader {
         if sources.is_empty() {
             return Err(RulesError::new("no rule file was given"));
         }
-        self.load(&sources)
+        self.load(sources)
     }
 
-    fn load(&self, sources: &[Source<'_>]) -> Result<Rules, RulesError> {
-        let mut draft = Draft::for_sources(sources);
-        let turn = Turn::wait(draft.text_bytes);
+    fn load(&self, sources: Vec<Source<'_>>) -> Result<Rules, RulesError> {
+        let text_bytes: usize = sources.iter().map(|source| source.text().len()).sum();
+        let rules = if text_bytes > turn::LARGE_BYTES {
+            let (loader, sources) =
+                (self.clone(), Vec::from_iter(sources.into_iter().map(Source::into_owned)));
+            let load = move || loader.finish(loader.validate(loader.read(&sources)?)?, &sources);
+            turn::large(load).ok_or_else(|| RulesError::new("loading the rules panicked"))??
+        } else {
+            self.finish(turn::small(|| self.validate(self.read(&sources)?))?, &sources)?
+        };
+        for note in rules.notes.iter().take(100) {
+            tracing::warn!(target: "tower_sentinel", ?note, "a rule from Sentinel's JSON");
+        }
+        Ok(rules)
+    }
+
+    pub(super) fn load_typed(&self, file: RuleFile) -> Result<Rules, RulesError> {
+        self.finish(turn::small(|| self.validate(Draft::from_code(file)))?, &[])
+    }
+
+    fn read<'a>(&self, sources: &'a [Source<'a>]) -> Result<Draft<'a>, RulesError> {
+        let mut draft = Draft::default();
         let (toml, json): (Vec<_>, Vec<_>) =
             sources.iter().partition(|source| source.format == Format::Toml);
         toml.iter().try_for_each(|source| draft.add_toml(source))?;
@@ -125,19 +143,11 @@ impl Loader {
                 source.error("is JSON, which needs tower-sentinel's `sentinel-json` feature")
             );
         }
-        self.validate(
-            draft,
-            if let ([only], []) = (&toml[..], &json[..]) { Some(only.text().into()) } else { None },
-            turn,
-        )
+        Ok(draft)
     }
 
-    pub(super) fn validate(
-        &self,
-        mut draft: Draft<'_>,
-        text: Option<Arc<str>>,
-        turn: Turn,
-    ) -> Result<Rules, RulesError> {
+    /// Gives the draft back, for its notes and to locate later errors.
+    fn validate<'a>(&self, mut draft: Draft<'a>) -> Result<(RuleSet, Draft<'a>), RulesError> {
         let environment = Environment {
             keys: self.keys.keys().cloned().collect(),
             costs: self.costs.keys().cloned().collect(),
@@ -151,18 +161,24 @@ impl Loader {
         };
         let set = RuleSet::new(std::mem::take(&mut draft.file), &environment)
             .map_err(|invalid| draft.locate(&invalid))?;
-        drop(turn);
+        Ok((set, draft))
+    }
+
+    /// The last step, which may read `ca_file`.
+    fn finish(
+        &self,
+        (set, draft): (RuleSet, Draft<'_>),
+        sources: &[Source<'_>],
+    ) -> Result<Rules, RulesError> {
         #[cfg(feature = "redis")]
         if let Some(urls) = set.cluster.redis.as_ref().or(set.redis.as_ref()) {
-            tower_sentinel_redis::check(urls, &set.cluster, self.offline).map_err(|invalid| {
-                // Finding the line parses the text again.
-                let _turn = Turn::wait(draft.text_bytes);
-                draft.locate(&invalid)
-            })?;
+            tower_sentinel_redis::check(urls, &set.cluster, self.offline)
+                .map_err(|invalid| draft.locate(&invalid))?;
         }
-        for note in draft.notes.iter().take(100) {
-            tracing::warn!(target: "tower_sentinel", ?note, "a rule from Sentinel's JSON");
-        }
+        let text = match sources {
+            [only] if only.format == Format::Toml => Some(only.text().into()),
+            _ => None,
+        };
         Ok(Rules { set: Arc::new(set), loader: self.clone(), text, notes: draft.notes.into() })
     }
 

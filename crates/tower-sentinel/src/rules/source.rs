@@ -59,6 +59,10 @@ impl<'a> Source<'a> {
         Self { path: Some(path.to_owned()), text: text.into(), format }.within_limit()
     }
 
+    pub(super) fn into_owned(self) -> Source<'static> {
+        Source { path: self.path, text: self.text.into_owned().into(), format: self.format }
+    }
+
     fn within_limit(self) -> Result<Self, RulesError> {
         if self.text.len() > MAX_BYTES { Err(self.error(TOO_LARGE)) } else { Ok(self) }
     }

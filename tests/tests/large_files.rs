@@ -1,8 +1,21 @@
 //! The memory that loading takes, for the largest real files and for texts made to waste it.
+//! A program of its own, since it counts the allocations of every thread.
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use peak_alloc::PeakAlloc;
 use tower_sentinel::{Loader, Rules, RulesError};
 
 const LARGEST: usize = 16 << 20;
+
+#[global_allocator]
+static MEMORY: PeakAlloc = PeakAlloc;
+
+/// Each test holds this throughout, so that it counts only its own memory.
+fn alone() -> MutexGuard<'static, ()> {
+    static RUNNING: Mutex<()> = Mutex::new(());
+    RUNNING.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 fn list(count: usize, item: impl Fn(usize) -> String) -> String {
     (0..count).map(item).collect()
@@ -13,16 +26,18 @@ fn filled(start: &str, item: &str, end: &str) -> String {
     format!("{start}{}{end}", item.repeat((LARGEST - start.len() - end.len()) / item.len()))
 }
 
-fn assert_refused(load: impl FnOnce() -> Result<Rules, RulesError>, why: &str, mebibytes: u64) {
-    let memory = allocation_counter::measure(|| {
-        let error = load().map(drop).unwrap_err();
-        assert!(error.message().contains(why), "{why}: {error}");
-    });
-    assert!(memory.bytes_max < mebibytes << 20, "{why}: {memory:?}");
+fn assert_refused(load: impl FnOnce() -> Result<Rules, RulesError>, why: &str, mebibytes: usize) {
+    let before = MEMORY.current_usage();
+    MEMORY.reset_peak_usage();
+    let error = load().map(drop).unwrap_err();
+    let peak = MEMORY.peak_usage().saturating_sub(before);
+    assert!(error.message().contains(why), "{why}: {error}");
+    assert!(peak < mebibytes << 20, "{why}: {peak} bytes");
 }
 
 #[test]
 fn toml_that_no_rules_need_is_refused_before_it_is_parsed() {
+    let _alone = alone();
     let cases = [
         (filled("a = [", "{a=1},", "]"), "more tables and lists"),
         (filled("a = [", "[[1]],", "]"), "more tables and lists"),
@@ -33,12 +48,14 @@ fn toml_that_no_rules_need_is_refused_before_it_is_parsed() {
         (format!("{}a = 1", "a . 'b' . ".repeat(5)), "key of more than 10 parts"),
     ];
     for (text, why) in cases {
-        assert_refused(|| Rules::from_toml(&text), why, 1);
+        // One copy of the text, and nothing else.
+        assert_refused(|| Rules::from_toml(&text), why, 17);
     }
 }
 
 #[test]
 fn signs_in_strings_and_comments_do_not_count() {
+    let _alone = alone();
     let signs = "{[.".repeat(400_000);
     let text =
         format!("# {signs}\n[[rule]]\nresource = '*'\nmessage = '{signs}'\nwindow.rate = '1/s'");
@@ -47,12 +64,14 @@ fn signs_in_strings_and_comments_do_not_count() {
 
 #[test]
 fn too_many_inline_rules_are_refused_before_they_are_built() {
+    let _alone = alone();
     let text = format!("rule = [{}]", "{resource='a'},".repeat(100_001));
     assert_refused(|| Rules::from_toml(&text), "has more rules", 120);
 }
 
 #[test]
 fn an_access_list_is_not_copied_for_each_override() {
+    let _alone = alone();
     let text = format!(
         "[[rule]]\nresource = '*'\naccess.deny = [{}]\n[rule.overrides]\n{}",
         "'a',".repeat(2000),
@@ -63,6 +82,7 @@ fn an_access_list_is_not_copied_for_each_override() {
 
 #[test]
 fn json_that_no_rules_need_is_refused_part_way() {
+    let _alone = alone();
     let others = list(2000, |at| {
         format!(
             "{{resource: 'a', count: 1, limitApp: '{at:0200}'}}, {{resource: 'a', count: 1, limitApp: 'other'}},"
@@ -92,6 +112,7 @@ fn json_that_no_rules_need_is_refused_part_way() {
 
 #[test]
 fn notes_stop_before_they_fill_the_memory() {
+    let _alone = alone();
     // Each note repeats the name, with every character escaped.
     let (name, strays) = ("\u{10fffd}".repeat(100), list(98, |at| format!("x{at}: 1,")));
     let text =
@@ -103,6 +124,7 @@ fn notes_stop_before_they_fill_the_memory() {
 
 #[test]
 fn the_largest_real_files_load() {
+    let _alone = alone();
     let address = |at: usize| std::net::Ipv4Addr::from(at as u32 + (10 << 24));
     let rules = list(100_000, |at| {
         format!(
