@@ -149,12 +149,10 @@ fn an_error_gives_the_one_behind_it_and_still_clones_and_compares() {
     assert_ne!(missing, load());
 
     // The password elsewhere in the file neither hides the source nor shows in it.
-    for mistake in ["nodes = ", "nodes = true"] {
-        let text = format!("[cluster]\nredis = 'redis://:hunter2@host'\n{mistake}");
-        let error = Rules::from_toml(&text).unwrap_err();
-        let source: &toml::de::Error = error.source().unwrap().downcast_ref().unwrap();
-        assert!(!format!("{source} {source:?}").contains("hunter2"), "{source:?}");
-    }
+    let error =
+        Rules::from_toml("[cluster]\nredis = 'redis://:hunter2@host'\nnodes = ").unwrap_err();
+    let source: &toml::de::Error = error.source().unwrap().downcast_ref().unwrap();
+    assert!(!format!("{source} {source:?}").contains("hunter2"), "{source:?}");
     assert!(Loader::new().sentinel_json("[{").unwrap_err().source().is_some());
     assert!(Rules::from_toml("[[rule]]\nresource = '*'").unwrap_err().source().is_none());
 }

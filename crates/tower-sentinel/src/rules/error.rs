@@ -11,7 +11,7 @@ const LONGEST_MESSAGE: usize = 600;
 
 /// Why rules could not be loaded. It prints as the file, line, rule, field and likely fix.
 ///
-/// Its [`source`](Error::source) is the `io::Error` or the parser's error behind it, unless that
+/// Its [`source`](Error::source) is the `io::Error` or the syntax error behind it, unless that
 /// quotes a URL, which may hold a password. Errors are equal if they say the same.
 #[derive(Clone, PartialEq, Eq)]
 pub struct RulesError(Box<Details>);

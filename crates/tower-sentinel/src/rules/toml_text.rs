@@ -45,7 +45,6 @@ pub(super) fn read(source: &Source<'_>) -> Result<RuleFile, RulesError> {
             .error_at(offset(&error), message)
             .in_rule(rule.map(|place| (place + 1).to_string()))
             .in_field(&field)
-            .caused_by(error)
     })
 }
 
