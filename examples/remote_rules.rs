@@ -30,7 +30,8 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let url = std::env::args().nth(1).ok_or("give the URL of the rules")?;
 
     let layer = SentinelLayer::new(Rules::default());
-    layer.handle().follow(ConfigServer { url })?;
+    // Waits for the first rules, so that a config server that is down stops the start.
+    layer.handle().follow(ConfigServer { url })?.await?;
     let app = Router::new().route("/", get(async || "hello\n")).layer(layer);
 
     let port = std::env::var("PORT").map_or(Ok(3000), |port| port.parse())?;

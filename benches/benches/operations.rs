@@ -25,8 +25,8 @@ fn load() {
     for count in [10_000, 100_000] {
         let text = many_rules(count);
         let sentinel = layer(&text).handle();
-        let times =
-            [0; 7].map(|_| milliseconds(|| sentinel.replace(Rules::from_toml(&text).unwrap())));
+        let times = [0; 7]
+            .map(|_| milliseconds(|| sentinel.replace(Rules::from_toml(&text).unwrap()).unwrap()));
         println!(
             "load: {count} rules are read, validated and put in force in {:.0} ms",
             median(&times)

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use tower_sentinel::internal::Validated;
 use tower_sentinel::{Clock, ManualClock, Rules};
 use tower_sentinel_benches::plot::{self, Legend, Line};
 use tower_sentinel_core::{Decision, Engine, Target};

@@ -108,7 +108,7 @@ async fn main() {
     let (mut ticks, mut memory) = (tokio::time::interval(ms(100)), Vec::new());
     for tick in 1..=600 * MINUTES {
         ticks.tick().await;
-        sentinel.replace(Rules::from_toml(&rules(&redis.url(), tick)).unwrap());
+        sentinel.replace(Rules::from_toml(&rules(&redis.url(), tick)).unwrap()).unwrap();
         match tick % 200 {
             100 => redis.stop(),
             130 => redis.restart(),

@@ -2,7 +2,6 @@
 
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
-use std::time::Duration;
 
 use axum::{Router, body::Body, routing::get};
 use futures_util::future::join_all;
@@ -116,26 +115,14 @@ fn the_grpc_client_and_server_each_keep_their_limit() {
     );
 }
 
-#[tokio::test]
-async fn remote_rules_take_effect() {
+#[tokio::test(flavor = "multi_thread")]
+async fn remote_rules_are_in_force_from_the_first_request_and_a_bad_source_stops_the_start() {
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let server = Server::start(
-        example("remote_rules").arg(format!("http://{}/rules", listener.local_addr().unwrap())),
-    );
-    tokio::spawn(
-        axum::serve(
-            listener,
-            Router::new().route(
-                "/rules",
-                get(async || "rule = [{ resource = '*', window = { rate = '0/s' } }]"),
-            ),
-        )
-        .into_future(),
-    );
-    let refused = async {
-        while server.count(429, "GET /", 1).await == 0 {
-            tokio::time::sleep(Duration::from_millis(20)).await;
-        }
-    };
-    assert!(tokio::time::timeout(Duration::from_secs(20), refused).await.is_ok());
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    let rules = get(async || "rule = [{ resource = '*', window = { rate = '0/s' } }]");
+    tokio::spawn(axum::serve(listener, Router::new().route("/rules", rules)).into_future());
+
+    let server = Server::start(example("remote_rules").arg(format!("{url}/rules")));
+    assert_eq!(server.count(429, "GET /", 1).await, 1);
+    assert!(!example("remote_rules").arg(format!("{url}/none")).status().unwrap().success());
 }

@@ -27,6 +27,6 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
             call.value(&Key::Cookie("id".into())),
             call.time_left(),
         ));
-        assert_eq!(call_of(&proxied).ip(&settings), Some(IpAddr::from([192, 0, 2, 1]).into()));
+        assert_eq!(call_of(&proxied).ip(&settings), Some(IpAddr::from([192, 0, 2, 1])));
     }
 });

@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 
+use tower_sentinel::internal::Validated;
 use tower_sentinel::rule::{Rate, Resource, Rule, Window};
 use tower_sentinel::{ManualClock, Rules, internal::call_of};
 use tower_sentinel_core::rule::{Method, Pattern};

@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 
+use tower_sentinel::internal::Validated;
 use tower_sentinel::{Loader, ManualClock, internal::call_of};
 use tower_sentinel_core::Engine;
 

@@ -1,5 +1,5 @@
 //! Servers and clients on loopback, for the integration tests and benchmarks.
-#![allow(missing_docs)]
+#![allow(missing_docs, missing_debug_implementations)]
 
 pub mod redis_server;
 pub mod web;

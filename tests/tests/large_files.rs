@@ -4,6 +4,7 @@
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use peak_alloc::PeakAlloc;
+use tower_sentinel::internal::Validated;
 use tower_sentinel::{Loader, Rules, RulesError};
 
 const LARGEST: usize = 16 << 20;

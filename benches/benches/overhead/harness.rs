@@ -49,10 +49,14 @@ pub fn runner(call: impl FnMut(usize) + Clone + Send + 'static) -> Runner {
 /// own copies of the future and response count as the layers' cost.
 #[inline(always)]
 pub fn ready<F: Future>(future: F) -> F::Output {
-    match pin!(future).poll(&mut Context::from_waker(Waker::noop())) {
-        Poll::Ready(output) => output,
-        Poll::Pending => panic!("nothing in this benchmark waits"),
+    let (mut future, context) = (pin!(future), &mut Context::from_waker(Waker::noop()));
+    // A handler may yield, but nothing in this benchmark waits.
+    for _ in 0..2 {
+        if let Poll::Ready(output) = future.as_mut().poll(context) {
+            return output;
+        }
     }
+    panic!("a call is waiting");
 }
 
 /// Serves whole requests, body included, and checks that they get the status that the row is about.

@@ -3,28 +3,26 @@
 mod harness;
 mod peers;
 mod requests;
+mod router;
 
 use std::convert::Infallible;
 use std::future::{Ready, ready};
 use std::hint::black_box;
 
-use axum::Router;
 use axum::body::Body;
-
-use axum::routing::get;
-use http::{Request, Response, Uri};
+use http::{Request, Response};
 use tower::{Layer, Service};
 use tower_governor::key_extractor::{GlobalKeyExtractor, PeerIpKeyExtractor, SmartIpKeyExtractor};
 use tower_sentinel::Rules;
+use tower_sentinel::internal::Validated;
 use tower_sentinel_core::{Decision, Engine, Target};
 use tower_sentinel_tests::layer;
 
 use crate::harness::{row, runner, serve};
-use crate::peers::{ByApiKey, ByPath, SentinelCore};
-use crate::requests::{PATH, from_clients, scattered, through_proxy, to, with_api_keys};
-
-const WINDOW: &str = r#"window = { rate = "1000000000/s" }"#;
-const BUCKET: &str = r#"bucket = { rate = "1000000000/s" }"#;
+use crate::peers::{ByApiKey, SentinelCore};
+use crate::requests::{
+    BUCKET, PATH, WINDOW, from_clients, rule, scattered, through_proxy, to, with_api_keys,
+};
 
 const DEEP: (&str, &str) = (
     "/api/v2/teams/{team}/repos/{repo}/issues/{id}/comments",
@@ -43,10 +41,6 @@ fn bare() -> impl Service<
     })
 }
 
-fn rule(resource: &str, fields: &str) -> String {
-    format!("[[rule]]\nresource = {resource:?}\n{fields}\n")
-}
-
 /// The bare service, ours and tower_governor, on the same requests.
 macro_rules! against_governor {
     ($name:expr, $warm_up:expr, $rules:expr, $key:expr, $status:expr, $request:expr) => {
@@ -61,12 +55,11 @@ macro_rules! against_governor {
 }
 
 fn services() {
-    against_governor!("route's window", 1000, rule(PATH, WINDOW), ByPath, 200, to(PATH));
     against_governor!(
-        "key = route",
+        "route's window",
         1000,
-        rule("*", &format!("key = 'route'\n{WINDOW}")) + &format!("[http]\nroutes = ['{PATH}']"),
-        ByPath,
+        rule(PATH, WINDOW),
+        GlobalKeyExtractor,
         200,
         to(PATH)
     );
@@ -74,25 +67,9 @@ fn services() {
         "deep path with parameters",
         1000,
         rule(DEEP.0, WINDOW),
-        ByPath,
+        GlobalKeyExtractor,
         200,
         to(DEEP.1)
-    );
-    let uris: &[Uri] = (0..10_000)
-        .map(|id| Uri::from_static(DEEP.1.replace("1234", &id.to_string()).leak()))
-        .collect::<Vec<_>>()
-        .leak();
-    against_governor!(
-        "deep path, 10,000 different ids",
-        10_000,
-        rule(DEEP.0, WINDOW),
-        ByPath,
-        200,
-        move |number| {
-            let mut request = Request::new(());
-            *request.uri_mut() = uris[scattered(number, uris.len())].clone();
-            request
-        }
     );
     against_governor!(
         "one global bucket",
@@ -158,7 +135,7 @@ fn services() {
         "refusal",
         1000,
         rule(PATH, "window = { rate = '1/h' }"),
-        ByPath,
+        GlobalKeyExtractor,
         429,
         to(PATH)
     );
@@ -198,23 +175,6 @@ fn many_rules() {
             serve(one, 200, to(paths[5000])),
         ]
     });
-    let each: &[_] = paths.iter().map(|path| to(path)).collect::<Vec<_>>().leak();
-    against_governor!(
-        "20 routes, called at random",
-        1000,
-        paths[..20].iter().map(|path| rule(path, WINDOW)).collect::<String>(),
-        ByPath,
-        200,
-        move |number| each[fastrand::usize(..20)](number)
-    );
-    against_governor!(
-        "10,000 rules, all called in turn",
-        20_000,
-        rules,
-        ByPath,
-        200,
-        move |number| each[scattered(number, each.len())](number)
-    );
 }
 
 fn features() {
@@ -251,38 +211,7 @@ fn features() {
     }
 }
 
-fn frameworks() {
-    for (name, route, path) in
-        [("axum, short path", PATH, PATH), ("axum, deep path", DEEP.0, DEEP.1)]
-    {
-        row(name, 1000, || {
-            let (app, plain) = (Router::<()>::new().route(route, get(async || "ok")), to(path));
-            let request = move |number| plain(number).map(|()| Body::empty());
-            let apps = [
-                app.clone(),
-                app.clone().layer(layer(&rule(route, WINDOW))),
-                app.layer(governor!(ByPath, true)),
-            ];
-            apps.into_iter()
-                .map(|app| serve(app.with_state::<()>(()), 200, request.clone()))
-                .collect()
-        });
-    }
-    row("axum, a layer that does nothing", 1000, || {
-        let (app, plain) = (Router::<()>::new().route(PATH, get(async || "ok")), to(PATH));
-        let request = move |number| plain(number).map(|()| Body::empty());
-        let apps = [app.clone(), app.layer(tower::layer::util::Identity::new())];
-        apps.into_iter().map(|app| serve(app.with_state::<()>(()), 200, request.clone())).collect()
-    });
-    row("axum, per-IP bucket of 10,000 clients", 10_000, || {
-        let (app, plain) =
-            (Router::<()>::new().route(PATH, get(async || "ok")), from_clients(10_000));
-        let request = move |number| plain(number).map(|()| Body::empty());
-        let ours = layer(&rule(PATH, &format!("key = 'ip'\n{BUCKET}")));
-        let apps =
-            [app.clone(), app.clone().layer(ours), app.layer(governor!(PeerIpKeyExtractor, true))];
-        apps.into_iter().map(|app| serve(app.with_state::<()>(()), 200, request.clone())).collect()
-    });
+fn grpc() {
     row("tonic, unary", 1000, || {
         const CHECK: &str = "/grpc.health.v1.Health/Check";
         let routes =
@@ -299,7 +228,7 @@ fn frameworks() {
         };
         let (ours, peer) = (
             layer(&rule(CHECK, WINDOW)).layer(routes.clone()),
-            governor!(ByPath, true).layer(routes.clone()),
+            governor!(GlobalKeyExtractor, true).layer(routes.clone()),
         );
         vec![serve(routes, 200, request), serve(ours, 200, request), serve(peer, 200, request)]
     });
@@ -340,7 +269,7 @@ fn entries() {
             None,
         ));
         let ours = runner(move |_| match engine.decide(&Target::named(black_box("db.query"))) {
-            Decision::Pass(mut entry) => entry.answered(false, false),
+            Decision::Pass(mut entry) => entry.answered(false),
             _ => panic!("it should pass"),
         });
         vec![runner(|number| _ = black_box(number)), ours]
@@ -349,9 +278,10 @@ fn entries() {
 
 fn main() {
     harness::header();
+    router::rows();
     services();
     many_rules();
     features();
-    frameworks();
+    grpc();
     entries();
 }

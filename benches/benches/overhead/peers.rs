@@ -24,17 +24,6 @@ macro_rules! governor {
 }
 
 #[derive(Clone)]
-pub struct ByPath;
-
-impl KeyExtractor for ByPath {
-    type Key = String;
-
-    fn extract<T>(&self, request: &Request<T>) -> Result<String, GovernorError> {
-        Ok(request.uri().path().to_owned())
-    }
-}
-
-#[derive(Clone)]
 pub struct ByApiKey;
 
 impl KeyExtractor for ByApiKey {

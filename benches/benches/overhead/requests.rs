@@ -1,4 +1,4 @@
-//! The requests that the rows send, each made from its number.
+//! The rows' rules, and the requests that they send, each made from its number.
 
 use std::net::{Ipv4Addr, SocketAddr};
 
@@ -6,6 +6,12 @@ use axum::extract::ConnectInfo;
 use http::{HeaderValue, Request, Uri};
 
 pub const PATH: &str = "/api/orders";
+pub const WINDOW: &str = r#"window = { rate = "1000000000/s" }"#;
+pub const BUCKET: &str = r#"bucket = { rate = "1000000000/s" }"#;
+
+pub fn rule(resource: &str, fields: &str) -> String {
+    format!("[[rule]]\nresource = {resource:?}\n{fields}\n")
+}
 
 pub fn to(path: &'static str) -> impl Fn(usize) -> Request<()> + Clone {
     let uri = Uri::from_static(path);

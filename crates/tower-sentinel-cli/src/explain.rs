@@ -1,8 +1,6 @@
 //! Each rule in a plain line.
 
-use tower_sentinel_core::rule::{
-    Breaker, Cost, Overflow, Overload, Pattern, RuleSet, Scope, Strategy, ValidRule,
-};
+use tower_sentinel_core::rule::{Cost, Overload, Pattern, RuleSet, Scope, ValidRule};
 
 use crate::words::counted;
 
@@ -23,16 +21,10 @@ fn explain(rule: &ValidRule) -> String {
     let cost = rule.cost.as_ref().map(|cost| match cost {
         Cost::Fixed(amount) => format!("each call costs {amount}"),
         Cost::Custom(name) => format!("each call costs what {name:?} says"),
+        other => format!("each call costs {other:?}"),
     });
     let clauses = [
-        Some(strategy(&rule.strategy)),
-        rule.strategy.pace().and_then(|(_, warm_up)| warm_up).map(|warm_up| {
-            format!(
-                "warming up from {} over {}",
-                warm_up.from.map_or("a third".to_owned(), |from| from.to_string()),
-                warm_up.over
-            )
-        }),
+        Some(rule.strategy.describe()),
         rule.key.as_ref().map(|key| format!("for each {key}")),
         rule.only_keys.as_ref().map(|regex| format!("if it matches {regex:?}")),
         rule.overrides
@@ -54,62 +46,6 @@ fn explain(rule: &ValidRule) -> String {
         subject(&rule.pattern),
         clauses.into_iter().flatten().collect::<Vec<_>>().join(", ")
     )
-}
-
-fn strategy(strategy: &Strategy) -> String {
-    match strategy {
-        Strategy::Window(window) => format!("at most {}", window.rate),
-        Strategy::Bucket(bucket) => {
-            format!("bursts of {}, refilled at {}", bucket.capacity(), bucket.rate)
-        }
-        Strategy::Queue(queue) => {
-            let beyond = if queue.overflow == Some(Overflow::Pass) { "passed" } else { "refused" };
-            let timeout = queue
-                .timeout
-                .map_or(String::new(), |timeout| format!(", with a deadline of {timeout}"));
-            format!(
-                "paced at {}, waiting up to {} and else {beyond}{timeout}",
-                queue.rate,
-                queue.longest_wait()
-            )
-        }
-        Strategy::Concurrency(concurrency) => format!("at most {} in flight", concurrency.limit),
-        Strategy::Breaker(breaker) => format!(
-            "refused for {} when {} within {}",
-            breaker.pause(),
-            thresholds(breaker),
-            breaker.look_back()
-        ),
-        Strategy::Access(access) => {
-            let list = |verb: &str, entries: &[String]| {
-                (!entries.is_empty()).then(|| format!("{verb} {}", entries.join(", ")))
-            };
-            [list("only", &access.allow), list("never", &access.deny)]
-                .into_iter()
-                .flatten()
-                .collect::<Vec<_>>()
-                .join("; ")
-        }
-    }
-}
-
-fn thresholds(breaker: &Breaker) -> String {
-    let share = |ratio: f64| {
-        if ratio >= 1.0 {
-            "all".to_owned()
-        } else {
-            format!("over {}%", (ratio * 1e6).round() / 1e4)
-        }
-    };
-    let each = [
-        breaker.max_error_ratio.map(|ratio| format!("{} fail", share(ratio))),
-        breaker.max_errors.map(|count| format!("over {count} fail")),
-        breaker
-            .max_slow_ratio
-            .zip(breaker.slow_above)
-            .map(|(ratio, slow)| format!("{} take over {slow}", share(ratio))),
-    ];
-    each.into_iter().flatten().collect::<Vec<_>>().join(" or ")
 }
 
 fn overload(overload: &Overload) -> Option<String> {

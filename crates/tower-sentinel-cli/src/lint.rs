@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use tower_sentinel_core::rule::{
-    Cost, Key, Method, PathPattern, Pattern, Rule, RuleSet, Strategy, ValidRule,
+    Cost, Key, Method, PathPattern, Pattern, Rule, RuleSet, ValidRule,
 };
 
 pub(crate) fn warnings(set: &RuleSet) -> Vec<String> {
@@ -51,39 +51,17 @@ fn on_pattern(rule: &ValidRule, excluded: &[PathPattern]) -> Option<String> {
 }
 
 fn on_amounts(rule: &ValidRule) -> Option<String> {
-    let cost = if let Some(Cost::Fixed(cost)) = rule.cost { f64::from(cost) } else { 1.0 };
-    let largest = match &rule.strategy {
-        Strategy::Concurrency(concurrency) => concurrency.limit.into(),
-        other if other.pace().is_some_and(|(rate, _)| rate.count() == 0.0) => 0.0,
-        Strategy::Window(window) => window.rate.count().max(1.0),
-        Strategy::Bucket(bucket) => bucket.capacity() as f64,
-        Strategy::Queue(queue) => {
-            let gap = queue.rate.period().as_secs_f64() / queue.rate.count();
-            let (longest, timeout) =
-                (queue.longest_wait(), queue.timeout.unwrap_or(queue.longest_wait()));
-            let is_rounded_down = gap > longest.min(timeout).duration().as_secs_f64() + 1e-5
-                && !longest.duration().is_zero();
-            return is_rounded_down.then(|| format!("cannot queue two calls that come together: they are {gap:.3} s apart, and may wait less"));
-        }
-        Strategy::Breaker(_) | Strategy::Access(_) => return None,
-    };
-    (cost > largest && rule.overrides.is_none()).then(|| "refuses every call".to_owned())
+    let cost = if let Some(Cost::Fixed(cost)) = rule.cost { cost } else { 1 };
+    rule.strategy.warning(cost).filter(|_| rule.overrides.is_none())
 }
 
 fn on_needs(rule: &ValidRule, set: &RuleSet) -> Vec<String> {
-    let names_origins = rule
-        .access
-        .iter()
-        .flat_map(|access| access.allow.iter().chain(&access.deny))
-        .any(|entry| entry.contains(char::is_alphabetic) && !entry.contains(':'));
-    let needs_origin =
-        rule.origin.is_some() || rule.key_parts().contains(&Key::Origin) || names_origins;
     let is_inbound = !matches!(rule.pattern, Pattern::Name(_) | Pattern::Host { .. });
     let custom = rule.key_parts().iter().any(|part| matches!(part, Key::Custom(_)))
         || matches!(rule.cost, Some(Cost::Custom(_)));
     let checks = [
         (
-            needs_origin && is_inbound && set.http.origin_header.is_none(),
+            rule.needs_origin() && is_inbound && set.http.origin_header.is_none(),
             "needs origins: set `origin_header` under [http], or give the layer an origin extractor",
         ),
         (custom, "names a custom extractor, which the program must register before loading"),

@@ -11,6 +11,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use tower_sentinel::internal::Validated;
 use tower_sentinel::{Loader, Rules, RulesError, SentinelKind};
 use tower_sentinel_core::rule::RuleFile;
 
@@ -60,6 +61,11 @@ fn main() -> ExitCode {
                 .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) =>
         {
             ExitCode::SUCCESS
+        }
+        // Its text holds its cause already.
+        Err(error) if error.is::<RulesError>() => {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
         }
         Err(error) => {
             eprintln!("error: {error:#}");

@@ -1,7 +1,8 @@
 //! What the engine asks about a call. Everything but the target is read only if a rule needs it.
 
 use std::borrow::Cow;
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::refusal::Refusal;
@@ -54,37 +55,6 @@ impl<'a> Target<'a> {
     }
 }
 
-/// IPv4 addresses are kept among the /64s of multicast, which no client can have.
-pub(crate) const IPV4_GROUPS: u64 = 0xFFFF_FFFF << 32;
-
-/// A client's address as numbers, which stay in registers where an `IpAddr` does not. An
-/// IPv4-mapped address equals its IPv4 one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Address {
-    bits: u128,
-    /// What counts as one client: an IPv4 address or an IPv6 /64.
-    pub(crate) group: u64,
-}
-
-impl From<IpAddr> for Address {
-    #[inline(always)]
-    fn from(address: IpAddr) -> Self {
-        match address.to_canonical() {
-            IpAddr::V4(four) => Self {
-                bits: four.to_ipv6_mapped().to_bits(),
-                group: IPV4_GROUPS | u64::from(four.to_bits()),
-            },
-            IpAddr::V6(six) => Self { bits: six.to_bits(), group: (six.to_bits() >> 64) as u64 },
-        }
-    }
-}
-
-impl From<Address> for IpAddr {
-    fn from(address: Address) -> Self {
-        Ipv6Addr::from_bits(address.bits).to_canonical()
-    }
-}
-
 /// What a call has for one part of a rule's key.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum KeyValue<'a> {
@@ -114,19 +84,10 @@ pub struct Entrance {
     pub method: Method,
     /// Its path.
     pub path: String,
+    /// Its [routed path](Call::routed_path).
+    pub routed_path: Option<String>,
     /// The name that an extractor gave it.
     pub name: Option<String>,
-}
-
-/// How an admitted call ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Outcome {
-    /// It was served, even if the answer was the caller's own mistake.
-    Success,
-    /// The service failed.
-    Failure,
-    /// It ended with no verdict on the service's health.
-    Cancelled,
 }
 
 /// A borrowed view of one call.
@@ -135,19 +96,34 @@ pub trait Call {
     /// What is being called.
     fn target(&self) -> Target<'_>;
 
-    /// The whole path, undecoded and without the query.
+    /// The whole path as it was sent: undecoded, and without the query.
     fn path(&self) -> &str {
         ""
     }
 
+    /// The whole path as the router saw it, if a layer has rewritten it.
+    fn routed_path(&self) -> Option<String> {
+        None
+    }
+
     /// The client's address.
-    fn ip(&self, http: &Http) -> Option<Address> {
+    fn ip(&self, http: &Http) -> Option<IpAddr> {
         None
     }
 
     /// The calling service's name, never empty.
     fn origin(&self, http: &Http) -> Option<Cow<'_, str>> {
         None
+    }
+
+    /// Whether it names an origin that only the peer's address, which is missing, could vouch for.
+    fn has_unverifiable_origin(&self, http: &Http) -> bool {
+        false
+    }
+
+    /// Whether it is a CORS preflight, which carries no credentials.
+    fn is_preflight(&self) -> bool {
+        false
     }
 
     /// The value of a header, query, cookie or custom key.
@@ -171,16 +147,11 @@ pub trait Call {
     }
 
     /// The request during which this call is made.
-    fn entrance(&self) -> Option<std::sync::Arc<Entrance>> {
+    fn entrance(&self) -> Option<Arc<Entrance>> {
         None
     }
 
-    /// Whether any custom check must be asked for its [veto](Self::veto).
-    fn is_checked(&self) -> bool {
-        false
-    }
-
-    /// A custom check's objection. Asked only of a call that [is checked](Self::is_checked).
+    /// A custom check's objection.
     fn veto(&self) -> Option<Refusal> {
         None
     }

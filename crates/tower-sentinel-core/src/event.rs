@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use arc_swap::ArcSwap;
 use serde::Serialize;
 
-use crate::refusal::Refusal;
+use crate::refusal::{Reason, Refusal};
 use crate::time::{SECOND, Timestamp};
 
 /// The state of a breaker.
@@ -27,6 +27,7 @@ pub enum BreakerState {
 #[non_exhaustive]
 pub enum Event<'a> {
     /// A rule refused a call, or would have if it were not a shadow.
+    #[non_exhaustive]
     Refused {
         /// The name of the resource that was called.
         resource: &'a str,
@@ -36,6 +37,7 @@ pub enum Event<'a> {
         shadow: bool,
     },
     /// A breaker changed state.
+    #[non_exhaustive]
     Breaker {
         /// The rule's identity.
         rule: &'a str,
@@ -43,16 +45,19 @@ pub enum Event<'a> {
         state: BreakerState,
     },
     /// New rules are in force.
+    #[non_exhaustive]
     Reloaded {
         /// How many there are.
         rules: usize,
     },
     /// New rules could not be loaded, and the old ones stay.
+    #[non_exhaustive]
     ReloadFailed {
         /// What was wrong.
         error: &'a str,
     },
     /// Overload protection started or stopped shedding.
+    #[non_exhaustive]
     Overload {
         /// The gate, such as `overload: scheduler`.
         rule: &'a str,
@@ -60,11 +65,13 @@ pub enum Event<'a> {
         shedding: bool,
     },
     /// The connection to Redis was made or lost.
+    #[non_exhaustive]
     Cluster {
         /// Why it was lost; `None` when it was made.
         error: Option<&'a str>,
     },
     /// A rule needs the client's address, and the server supplies none. Sent once for each rule.
+    #[non_exhaustive]
     MissingAddress {
         /// The rule's identity.
         rule: &'a str,
@@ -121,13 +128,9 @@ impl Events {
             Event::Cluster { error: Some(error) } => {
                 tracing::error!(target: TARGET, ?error, "Redis is unreachable; cluster rules follow `on_outage`");
             }
-            Event::MissingAddress { rule } => tracing::error!(
-                target: TARGET,
-                ?rule,
-                "requests carry no client address, so this rule cannot tell clients apart. In axum, serve \
-                 `app.into_make_service_with_connect_info::<SocketAddr>()`; in tonic, enable the `tonic` \
-                 feature; in hyper, insert the peer's `SocketAddr` as a request extension"
-            ),
+            Event::MissingAddress { rule } => {
+                tracing::error!(target: TARGET, ?rule, "{}", Reason::MissingAddress.default_message());
+            }
         }
     }
 }

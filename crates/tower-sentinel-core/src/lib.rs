@@ -17,27 +17,30 @@
 //! ```
 #![cfg_attr(not(test), warn(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
 
+mod address;
 mod call;
 mod clock;
-pub mod cluster;
 mod engine;
 mod event;
-#[cfg(all(test, sentinel_loom))]
-mod loom_tests;
 mod matching;
 pub mod overload;
 mod priority;
 mod refusal;
 pub mod rule;
 pub mod stats;
+mod store;
 mod strategy;
 mod sync;
-mod table;
+mod thread;
 mod time;
+mod timeline;
+mod value;
 
-pub use call::{Address, Call, Direction, Entrance, KeyValue, Outcome, Target};
+pub use call::{Call, Direction, Entrance, KeyValue, Target};
 pub use clock::{Clock, ManualClock};
-pub use engine::{Decision, Engine, Entry, Fetch, Waiting};
+pub use engine::{Decision, Engine, Entry, Waiting};
 pub use event::{BreakerState, Event};
-pub use refusal::{Quota, Reason, Refusal};
-pub use time::Timestamp;
+pub use matching::Spellings;
+pub use refusal::{Balance, Reason, Refusal};
+pub use store::cluster;
+pub use strategy::Outcome;

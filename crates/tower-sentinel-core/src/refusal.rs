@@ -27,6 +27,10 @@ pub enum Reason {
     Outage,
     /// A custom check said no.
     Check,
+    /// The rule needs the client's address, and the server supplied none.
+    MissingAddress,
+    /// The rule is for a host, and the outbound call names none.
+    MissingHost,
 }
 
 impl Reason {
@@ -42,6 +46,34 @@ impl Reason {
             Self::Overload => "overload",
             Self::Outage => "outage",
             Self::Check => "check",
+            Self::MissingAddress => "missing_address",
+            Self::MissingHost => "missing_host",
+        }
+    }
+
+    /// Whether the service's set-up is at fault, and not the caller or the load.
+    pub fn is_setup_error(self) -> bool {
+        matches!(self, Self::MissingAddress | Self::MissingHost)
+    }
+
+    #[doc(hidden)]
+    pub fn default_message(self) -> &'static str {
+        match self {
+            Self::Access => "Access denied.",
+            Self::MissingAddress => {
+                "A tower-sentinel rule needs the client's address, and the server supplied none. \
+                 In axum, serve `app.into_make_service_with_connect_info::<SocketAddr>()`; in its \
+                 tests, add `MockConnectInfo` as the outermost layer. In tonic, turn on the \
+                 `tonic` feature. In hyper, insert the peer's `SocketAddr` as a request extension. \
+                 On a Unix socket, set `trusted_proxies = \"any\"` and have the proxy send \
+                 X-Forwarded-For. On a hand-made entry, call `.ip(address)`. To let such calls \
+                 through, give the rule `missing_key = \"skip\"` or `\"share\"`."
+            }
+            Self::MissingHost => {
+                "A tower-sentinel rule is for a host, and this outbound call names none. A tonic \
+                 `Channel` adds its host too late: use `layer.outbound_to(\"HOST\")`."
+            }
+            _ => "System busy, please try again later.",
         }
     }
 }
@@ -67,22 +99,22 @@ pub(crate) struct Label {
 #[error("refused by `{}` ({})", self.rule(), self.reason().as_str())]
 pub struct Refusal(Box<Details>);
 
-/// Boxed, so that a decision fits in two registers.
+/// Boxed, so that a `Result` with a refusal in it stays small.
 #[derive(Clone, Debug, PartialEq, Eq)]
 struct Details {
     label: Arc<Label>,
     reason: Reason,
     retry: Retry,
-    quota: Option<Box<Quota>>,
+    balance: Option<Balance>,
 }
 
 impl Refusal {
     pub(crate) fn new(label: Arc<Label>, reason: Reason, retry: Retry) -> Self {
-        Self(Box::new(Details { label, reason, retry, quota: None }))
+        Self(Box::new(Details { label, reason, retry, balance: None }))
     }
 
-    pub(crate) fn with_quota(mut self, quota: Option<Quota>) -> Self {
-        self.0.quota = quota.map(Box::new);
+    pub(crate) fn with_balance(mut self, balance: Option<Balance>) -> Self {
+        self.0.balance = balance;
         self
     }
 
@@ -124,40 +156,29 @@ impl Refusal {
         self.0.retry == Retry::Never
     }
 
-    /// The HTTP status: the rule's own, or else 403 for access, 503 for a breaker, overload or
-    /// outage, and 429 for the rest.
+    /// The HTTP status: 500 for [an error in the set-up](Reason::is_setup_error), or else the
+    /// rule's own, or else 403 for access, 503 for a breaker, overload or outage, and 429.
     pub fn status(&self) -> u16 {
-        self.0.label.status.unwrap_or(match self.0.reason {
-            Reason::Access => 403,
-            Reason::Breaker | Reason::Overload | Reason::Outage => 503,
-            _ => 429,
-        })
-    }
-
-    /// The text for the caller: the rule's own, or else the default.
-    pub fn message(&self) -> &str {
-        self.0.label.message.as_deref().unwrap_or(self.default_message())
-    }
-
-    #[doc(hidden)]
-    pub fn default_message(&self) -> &'static str {
-        match self.0.reason {
-            Reason::Access => "Access denied.",
-            _ => "System busy, please try again later.",
+        match (self.0.reason, self.0.label.status) {
+            (reason, _) if reason.is_setup_error() => 500,
+            (_, Some(own)) => own,
+            (Reason::Access, None) => 403,
+            (Reason::Breaker | Reason::Overload | Reason::Outage, None) => 503,
+            (_, None) => 429,
         }
     }
 
-    #[doc(hidden)]
-    pub fn quota(&self) -> Option<&Quota> {
-        self.0.quota.as_deref()
+    /// The text for the caller: the rule's own, or else the default. An error in the set-up always
+    /// gives its fix.
+    pub fn message(&self) -> &str {
+        let own = self.0.label.message.as_deref().filter(|_| !self.0.reason.is_setup_error());
+        own.unwrap_or(self.0.reason.default_message())
     }
 }
 
-/// What is left of one rule's budget, for the `RateLimit` headers.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Quota {
-    /// The rule's identity.
-    pub rule: Arc<str>,
+/// What is left of one budget, for the `RateLimit` headers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Balance {
     /// The size of the budget.
     pub limit: u64,
     /// The time that the budget covers; `None` for a concurrency limit.
@@ -166,4 +187,11 @@ pub struct Quota {
     pub remaining: u64,
     /// The time until more is available.
     pub reset: Duration,
+}
+
+impl Balance {
+    /// That of the rule that refused, if the headers are on.
+    pub fn behind(refusal: &Refusal) -> Option<Self> {
+        refusal.0.balance
+    }
 }

@@ -8,6 +8,7 @@ pub(crate) type Nanos = u64;
 
 pub(crate) const MILLISECOND: Nanos = 1_000_000;
 pub(crate) const SECOND: Nanos = 1_000_000_000;
+pub(crate) const DAY: Nanos = 86_400 * SECOND;
 
 pub(crate) fn nanos(duration: Duration) -> Nanos {
     u64::try_from(duration.as_nanos()).unwrap_or(u64::MAX)
@@ -19,13 +20,13 @@ pub(crate) fn seconds(length: Nanos) -> f64 {
 
 /// An instant on an engine's own timeline, which never runs backwards. Arithmetic saturates.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Timestamp(pub(crate) u64);
+pub(crate) struct Timestamp(pub(crate) u64);
 
 impl Timestamp {
     pub(crate) const NEVER: Self = Self(u64::MAX);
 
     /// The time from `earlier` to this instant, or zero.
-    pub fn since(self, earlier: Self) -> Duration {
+    pub(crate) fn since(self, earlier: Self) -> Duration {
         Duration::from_nanos(self - earlier)
     }
 

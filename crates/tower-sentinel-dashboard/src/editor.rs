@@ -7,6 +7,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use axum::http::StatusCode;
 use serde::Serialize;
+use tower_sentinel::internal::Validated;
 use tower_sentinel::{Loader, Rules, Sentinel};
 
 use crate::problem::Problem;
@@ -80,6 +81,7 @@ impl Editor {
         // The edit is judged before passwords go back in, so that no error can quote one.
         let (text, loader) = (secrets::restore(edited, current)?, self.sentinel.loader());
         let rules = loader.toml(edited)?;
+        self.sentinel.check(&rules)?;
         if text == edited {
             return Ok((rules, text));
         }
@@ -119,7 +121,7 @@ impl Editor {
                 .map_err(|error| format!("the file cannot be written: {}", error.kind()))
         });
         *unsaved = written.is_err().then(|| version.clone());
-        self.sentinel.replace(rules);
+        self.sentinel.replace(rules)?;
         let message = written.as_ref().map_or_else(
             |why| format!("Applied, but not saved ({why}). A restart will undo it."),
             |()| "Applied and saved.".to_owned(),

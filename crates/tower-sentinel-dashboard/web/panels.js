@@ -22,12 +22,12 @@ function drawAlerts(messages) {
 }
 
 function alertsOf({ rules, reloads, cluster }) {
-  const idle = rules.filter((rule) => rule.missing_address).map((rule) => rule.id);
+  const blind = rules.filter((rule) => rule.missing_address).map((rule) => rule.id);
   return [
     reloads.error && `New rules could not be loaded, and the old ones are in force. ${reloads.error}`,
     cluster?.connected === false && "Redis cannot be reached. Cluster rules follow on_outage until it is back.",
-    idle.length > 0 &&
-      `Requests carry no client address, so these rules cannot tell clients apart: ${idle.slice(0, 5).join(", ")}. ` +
+    blind.length > 0 &&
+      `Requests carry no client address, so these rules answer them with 500: ${blind.slice(0, 5).join(", ")}. ` +
         "In axum, serve app.into_make_service_with_connect_info::<SocketAddr>().",
   ].filter(Boolean);
 }
@@ -56,7 +56,13 @@ function drawPanels(stats) {
 
   const refusals = (rule) => rule.refused + rule.shadow_refused;
   drawList("rule-list", rules.toSorted((a, b) => refusals(b) - refusals(a)), 50, "There are no rules.", (rule) => {
-    const facts = [rule.strategy, !rule.enabled && "off", rule.shadow && "shadow", rule.keys && `${formatCount(rule.keys)} keys`];
+    const facts = [
+      rule.strategy,
+      rule.missing_key && `${formatCount(rule.missing_key)} calls lacked its key`,
+      !rule.enabled && "off",
+      rule.shadow && "shadow",
+      rule.keys && `${formatCount(rule.keys)} keys`,
+    ];
     return item(rule.id, facts.filter(Boolean).join(" · "), element("span", {}, formatCount(refusals(rule))));
   });
 }

@@ -2,14 +2,13 @@
 
 use std::fmt;
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
-use tower_sentinel_core::{Entry, Outcome};
 
-use crate::forwarded;
+use crate::exchange::Exchange;
 
 pin_project! {
     /// The inner service's body, or a refusal's.
@@ -22,15 +21,15 @@ pin_project! {
 pin_project! {
     #[project = KindProjection]
     enum Kind<B> {
-        Watched { #[pin] body: B, entry: Entry },
+        Inner { #[pin] body: B, exchange: Exchange },
         Refusal { text: Bytes },
     }
 }
 
 impl<B> ResponseBody<B> {
-    #[inline(always)]
-    pub(crate) fn watched(body: B, entry: Entry) -> Self {
-        Self { kind: Kind::Watched { body, entry } }
+    #[inline]
+    pub(crate) fn inner(body: B, exchange: Exchange) -> Self {
+        Self { kind: Kind::Inner { body, exchange } }
     }
 
     pub(crate) fn refusal(text: Bytes) -> Self {
@@ -42,16 +41,20 @@ impl<B: Body<Data = Bytes>> Body for ResponseBody<B> {
     type Data = Bytes;
     type Error = B::Error;
 
-    #[inline(always)]
+    #[inline]
     fn poll_frame(
         self: Pin<&mut Self>,
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, B::Error>>> {
         match self.project().kind.project() {
-            KindProjection::Watched { body, entry } if entry.is_excluded() => {
+            KindProjection::Inner { body, exchange } if exchange.has_ended() => {
                 body.poll_frame(context)
             }
-            KindProjection::Watched { body, entry } => poll_watched(body, entry, context),
+            KindProjection::Inner { mut body, exchange } => {
+                let frame = ready!(exchange.guard(|| body.as_mut().poll_frame(context)));
+                exchange.on_frame(frame.as_ref(), || body.is_end_stream());
+                Poll::Ready(frame)
+            }
             KindProjection::Refusal { text } => {
                 Poll::Ready((!text.is_empty()).then(|| Ok(Frame::data(std::mem::take(text)))))
             }
@@ -61,7 +64,7 @@ impl<B: Body<Data = Bytes>> Body for ResponseBody<B> {
     #[inline]
     fn is_end_stream(&self) -> bool {
         match &self.kind {
-            Kind::Watched { body, .. } => body.is_end_stream(),
+            Kind::Inner { body, .. } => body.is_end_stream(),
             Kind::Refusal { text } => text.is_empty(),
         }
     }
@@ -69,40 +72,10 @@ impl<B: Body<Data = Bytes>> Body for ResponseBody<B> {
     #[inline]
     fn size_hint(&self) -> SizeHint {
         match &self.kind {
-            Kind::Watched { body, .. } => body.size_hint(),
+            Kind::Inner { body, .. } => body.size_hint(),
             Kind::Refusal { text } => SizeHint::with_exact(text.len() as u64),
         }
     }
-}
-
-/// Ends the entry with the body's last frame.
-#[inline(never)]
-fn poll_watched<B: Body<Data = Bytes>>(
-    mut body: Pin<&mut B>,
-    entry: &mut Entry,
-    context: &mut Context<'_>,
-) -> Poll<Option<Result<Frame<Bytes>, B::Error>>> {
-    // Stays if the poll panics.
-    let if_dropped = entry.set_outcome(Outcome::Failure);
-    let polled = body.as_mut().poll_frame(context);
-    let ended_badly = match &polled {
-        Poll::Pending => None,
-        Poll::Ready(None) => Some(false),
-        Poll::Ready(Some(Err(_))) => Some(true),
-        Poll::Ready(Some(Ok(frame))) => match frame.trailers_ref() {
-            Some(trailers) => Some(forwarded::trailers_failed(entry, trailers)),
-            None => body.is_end_stream().then_some(false),
-        },
-    };
-    entry.set_outcome(match ended_badly {
-        None => if_dropped,
-        Some(false) if if_dropped != Outcome::Failure => Outcome::Success,
-        Some(_) => Outcome::Failure,
-    });
-    if ended_badly.is_some() {
-        *entry = Entry::default();
-    }
-    polled
 }
 
 /// An empty body, which outer layers such as a timeout need for their own replies.

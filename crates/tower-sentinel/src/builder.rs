@@ -1,6 +1,7 @@
 //! Making a layer, with or without code of the user's plugged in.
 
 use std::borrow::Cow;
+use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -12,7 +13,7 @@ use tower_sentinel_core::{Clock, Refusal};
 use crate::handle::Sentinel;
 use crate::hooks::{Check, Classifier, Hooks};
 use crate::layer::SentinelLayer;
-use crate::rules::{Rules, RulesError};
+use crate::rules::{Loader, Rules, RulesError};
 use crate::view::RequestView;
 
 /// Makes a [`SentinelLayer`] with extractors, checks, a refusal page or a clock of your own.
@@ -35,8 +36,12 @@ use crate::view::RequestView;
 pub struct LayerBuilder {
     hooks: Hooks,
     clock: Option<Arc<dyn Clock>>,
-    #[cfg(feature = "watch")]
-    loader: crate::Loader,
+}
+
+impl fmt::Debug for LayerBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("LayerBuilder").finish_non_exhaustive()
+    }
 }
 
 impl SentinelLayer {
@@ -134,12 +139,20 @@ impl LayerBuilder {
     }
 
     /// Rewrites the response to each refused request: a page, JSON, or a fallback for an open
-    /// breaker. It arrives as the default one. gRPC calls keep their own replies.
+    /// breaker. It arrives as the default one. gRPC calls and errors in the set-up keep their own
+    /// replies.
     pub fn refusal(
         mut self,
         rewrite: impl Fn(&Refusal, RequestView<'_>, &mut Response<Bytes>) + Send + Sync + 'static,
     ) -> Self {
         self.hooks.responder = Some(Box::new(rewrite));
+        self
+    }
+
+    /// Loads all later rules with this loader, which holds what `custom:NAME` refers to: those of
+    /// watched files, of a [`RuleSource`](crate::RuleSource) and of the dashboard.
+    pub fn loader(self, loader: Loader) -> Self {
+        self.hooks.loader.store(Arc::new(loader));
         self
     }
 
@@ -157,12 +170,6 @@ impl LayerBuilder {
 
 #[cfg(feature = "watch")]
 impl LayerBuilder {
-    /// Loads watched files with this loader, which holds what `custom:NAME` refers to.
-    pub fn loader(mut self, loader: crate::Loader) -> Self {
-        self.loader = loader;
-        self
-    }
-
     /// Makes the layer, like [`SentinelLayer::watch`].
     pub fn watch(self, path: impl AsRef<std::path::Path>) -> Result<SentinelLayer, RulesError> {
         self.watch_all([path])
@@ -173,10 +180,15 @@ impl LayerBuilder {
         self,
         paths: impl IntoIterator<Item = impl AsRef<std::path::Path>>,
     ) -> Result<SentinelLayer, RulesError> {
-        let files = crate::source::Files::new(paths)?;
-        let rules = self.loader.files(files.paths())?;
+        let files = crate::rules::Files::new(paths)?;
+        let rules = self.hooks.loader.load().files(files.paths())?;
         let layer = self.build(rules);
-        files.follow(&layer.handle())?;
+        let sentinel = layer.handle();
+        sentinel.0.watched.get_or_init(|| files.paths().to_vec());
+        sentinel.follow(files).map_err(|error| {
+            RulesError::new(format_args!("cannot start the thread that watches rules: {error}"))
+                .caused_by(error)
+        })?;
         Ok(layer)
     }
 
@@ -190,7 +202,7 @@ impl LayerBuilder {
             }
             None => {
                 tracing::warn!(target: "tower_sentinel", "no $SENTINEL_RULES and no ./sentinel.toml: measuring only, limiting nothing");
-                let rules = self.loader.build(Rules::builder())?;
+                let rules = self.hooks.loader.load().build(Rules::builder())?;
                 Ok(self.build(rules))
             }
         }

@@ -1,16 +1,14 @@
 //! Where requests meet the engine, on the server's side or a client's.
 
-use std::borrow::Cow;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use http::{Request, Response};
-use tower_sentinel_core::{Decision, Entry, Fetch, Refusal};
+use tower_sentinel_core::{Decision, Entry, Refusal, Waiting};
 
-use crate::forwarded;
+use crate::exchange::Exchange;
 use crate::handle::Sentinel;
-use crate::hooks::Hooks;
-use crate::request::{EntranceScope, HttpCall, Names, lower_case_host};
+use crate::request::HttpCall;
 use crate::response;
 use crate::view::RequestView;
 
@@ -25,70 +23,54 @@ pub(crate) enum Side {
 pub(crate) struct Checkpoint {
     pub(crate) sentinel: Sentinel,
     pub(crate) side: Side,
-    /// A server's, with no hook that takes part in deciding or forwarding.
-    is_plain: bool,
 }
 
 impl Checkpoint {
-    pub(crate) fn new(sentinel: Sentinel, side: Side) -> Self {
-        let Hooks { resource, peer, checks, classifier, .. } = &sentinel.0.hooks;
-        let has_hooks =
-            !resource.is_empty() || peer.is_some() || !checks.is_empty() || classifier.is_some();
-        Self { is_plain: matches!(side, Side::Server) && !has_hooks, sentinel, side }
+    #[inline]
+    fn view<'a, B>(&self, request: &'a Request<B>) -> RequestView<'a> {
+        RequestView::new(request, matches!(self.side, Side::Server))
     }
 
-    /// Out of line, where it has the registers to itself.
-    #[inline(never)]
+    #[inline]
+    fn call<'a>(&'a self, view: RequestView<'a>) -> HttpCall<'a> {
+        let host = if let Side::Client(host) = &self.side { host.as_deref() } else { None };
+        HttpCall::new(view, &self.sentinel.0.hooks, host.map(String::as_str))
+    }
+
+    #[inline]
     pub(crate) fn decide<B>(&self, request: &Request<B>) -> Decision {
-        let shared = &*self.sentinel.0;
+        self.decide_on(self.view(request))
+    }
+
+    /// Not generic, so that the engine is compiled once for all services.
+    fn decide_on(&self, view: RequestView<'_>) -> Decision {
+        let (shared, call) = (&*self.sentinel.0, self.call(view));
         #[cfg(feature = "overload")]
         shared.probes.note_request();
-        if self.is_plain {
-            shared.engine.decide(&HttpCall::inbound(request, &shared.hooks))
-        } else {
-            self.with_call(request, |call| shared.engine.decide(call))
+        if view.is_inbound() {
+            shared.peers.note(|| call.peer().is_some());
         }
+        shared.engine.decide(&call)
     }
 
-    pub(crate) fn decide_again<B>(&self, request: &Request<B>, fetched: &Fetch) -> Decision {
-        self.with_call(request, |call| self.sentinel.0.engine.decide_again(call, fetched))
+    pub(crate) fn resume<B>(&self, request: &Request<B>, waiting: Waiting) -> Decision {
+        self.sentinel.0.engine.resume(&self.call(self.view(request)), waiting)
     }
 
-    /// Readies an entry for the inner service, which must be called within the scope returned.
-    #[inline(always)]
-    pub(crate) fn forward<B>(
-        &self,
-        request: &Request<B>,
-        entry: &mut Entry,
-    ) -> Option<EntranceScope> {
-        let forwarder = &self.sentinel.0.forwarder;
-        if (self.is_plain && entry.is_plain()) || !forwarder.is_needed(entry) {
-            return None;
+    /// Readies an admitted request for the inner service.
+    #[inline]
+    pub(crate) fn forward<B>(&self, request: &mut Request<B>, entry: Entry) -> Exchange {
+        let (view, hooks) = (self.view(request), &self.sentinel.0.hooks);
+        if view.is_inbound() && !entry.is_empty() {
+            hooks.checks.iter().for_each(|check| check.admitted(view));
         }
-        self.with_call(request, |call| forwarder.prepare(entry, call));
-        forwarded::entrance(entry).map(EntranceScope::enter)
+        let mut exchange = Exchange::new(entry, view, hooks, || self.call(view).as_entrance());
+        exchange.intercept_upgrade(request.extensions_mut());
+        exchange
     }
 
+    #[cold]
     pub(crate) fn refuse<B>(&self, request: &Request<B>, refusal: Refusal) -> Response<Bytes> {
-        let view = RequestView::new(request, self.is_server());
-        response::refuse(refusal, view, &self.sentinel.0.hooks)
-    }
-
-    #[inline(always)]
-    fn is_server(&self) -> bool {
-        matches!(self.side, Side::Server)
-    }
-
-    /// Runs `act` on the request as the engine sees it.
-    #[inline(never)]
-    fn with_call<B, R>(&self, request: &Request<B>, act: impl FnOnce(&HttpCall<'_, B>) -> R) -> R {
-        let (hooks, view) = (&self.sentinel.0.hooks, RequestView::new(request, self.is_server()));
-        let host = match &self.side {
-            Side::Server => None,
-            Side::Client(Some(host)) => Some(Cow::Borrowed(host.as_str())),
-            Side::Client(None) => Some(lower_case_host(view)),
-        };
-        let names = Names { resource: hooks.resource.extract(view), host };
-        act(&HttpCall::named(request, hooks, &names))
+        response::refuse(refusal, self.view(request), &self.sentinel.0.hooks)
     }
 }

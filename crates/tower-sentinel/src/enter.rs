@@ -1,4 +1,4 @@
-//! Hand-made entries: rules for code that is no request.
+//! Hand-made entries: rules for any code, such as a query or a job.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -9,7 +9,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use tower_sentinel_core::rule::{Http, Key};
-use tower_sentinel_core::{Address, Call, Decision, Entrance, KeyValue, Outcome, Refusal, Target};
+use tower_sentinel_core::{Call, Decision, Entrance, KeyValue, Outcome, Refusal, Target};
 
 use crate::admission::Admission;
 use crate::handle::Sentinel;
@@ -112,10 +112,10 @@ impl Future for Enter<'_> {
             None => match engine.decide(call) {
                 Decision::Pass(entry) => return Poll::Ready(Ok(Entry::new(entry))),
                 Decision::Refuse(refusal) => return Poll::Ready(Err(refusal)),
-                delayed => admission.insert(Box::new(Admission::new(delayed))),
+                Decision::Wait(waiting) => admission.insert(Box::new(Admission::new(waiting))),
             },
         };
-        admission.poll(context, |fetched| engine.decide_again(call, fetched)).map_ok(Entry::new)
+        admission.poll(context, |waiting| engine.resume(call, waiting)).map_ok(Entry::new)
     }
 }
 
@@ -124,8 +124,8 @@ impl Call for NamedCall<'_> {
         Target::named(self.name)
     }
 
-    fn ip(&self, _: &Http) -> Option<Address> {
-        self.details.as_ref()?.ip.map(Address::from)
+    fn ip(&self, _: &Http) -> Option<IpAddr> {
+        self.details.as_ref()?.ip
     }
 
     fn origin(&self, _: &Http) -> Option<Cow<'_, str>> {
@@ -160,15 +160,31 @@ impl Call for NamedCall<'_> {
     }
 }
 
-/// Leave to run. Dropping it releases its permits and records a success, or a failure in a panic.
+impl fmt::Debug for Enter<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Enter").field("name", &self.call.name).finish_non_exhaustive()
+    }
+}
+
+/// An admitted call, which holds its permits until it ends.
+///
+/// End it with [`run_and_judge`](Self::run_and_judge) or [`run`](Self::run), which also see when a
+/// timeout drops the work. An entry that is simply dropped counts as a success, or as a failure in
+/// a panic.
+#[derive(Debug)]
 #[must_use = "the call ends when this is dropped"]
 pub struct Entry(tower_sentinel_core::Entry);
 
 impl Entry {
     #[inline]
     fn new(mut entry: tower_sentinel_core::Entry) -> Self {
-        entry.set_outcome(Outcome::Success);
+        entry.set_outcome(Outcome::Unreported);
         Self(entry)
+    }
+
+    /// Ends the call as a success.
+    pub fn succeed(mut self) {
+        self.0.set_outcome(Outcome::Success);
     }
 
     /// Ends the call as a failure.
@@ -176,23 +192,43 @@ impl Entry {
         self.0.set_outcome(Outcome::Failure);
     }
 
-    /// Runs `work` and ends the call by its result. If it is dropped first, the call is cancelled.
-    pub fn run<T, E>(
+    /// Runs `work`, and ends the call as a failure if `is_failure` says so of its output. If it is
+    /// dropped first, the call is cancelled.
+    ///
+    /// ```
+    /// # async fn send() -> std::io::Result<http::Response<()>> { Ok(Default::default()) }
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let sentinel = tower_sentinel::SentinelLayer::new(Default::default()).handle();
+    /// let entry = sentinel.enter("payments").await?;
+    /// let reply = entry.run_and_judge(send(), |reply| match reply {
+    ///     Ok(response) => response.status().is_server_error(),
+    ///     Err(_) => true,
+    /// }).await?;
+    /// # Ok(()) }
+    /// ```
+    pub fn run_and_judge<T>(
         mut self,
-        work: impl Future<Output = Result<T, E>>,
-    ) -> impl Future<Output = Result<T, E>> {
+        work: impl Future<Output = T>,
+        is_failure: impl FnOnce(&T) -> bool,
+    ) -> impl Future<Output = T> {
         self.0.set_outcome(Outcome::Cancelled);
         async move {
-            let mut entry = self.0;
-            let result = work.await;
-            entry.set_outcome(if result.is_ok() { Outcome::Success } else { Outcome::Failure });
-            result
+            let output = work.await;
+            if is_failure(&output) {
+                self.fail()
+            } else {
+                self.succeed()
+            }
+            output
         }
     }
-}
 
-impl fmt::Debug for Entry {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Entry").finish_non_exhaustive()
+    /// Like [`run_and_judge`](Self::run_and_judge), where every `Err` is a failure and every `Ok` a
+    /// success. That is wrong for an HTTP client, whose 500 is an `Ok`.
+    pub fn run<T, E>(
+        self,
+        work: impl Future<Output = Result<T, E>>,
+    ) -> impl Future<Output = Result<T, E>> {
+        self.run_and_judge(work, Result::is_err)
     }
 }

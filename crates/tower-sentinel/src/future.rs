@@ -1,110 +1,103 @@
 //! The response future.
 
+use std::fmt;
 use std::pin::Pin;
-
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use http::{Request, Response};
 use http_body::Body;
 use pin_project_lite::pin_project;
-use tower_sentinel_core::{Entry, Outcome, Refusal};
+use tower_sentinel_core::{Entry, Outcome};
 use tower_service::Service;
 
 use crate::admission::Admission;
 use crate::body::ResponseBody;
 use crate::checkpoint::Checkpoint;
-use crate::forwarded;
-use crate::request::EntranceScope;
+use crate::exchange::Exchange;
 
 pin_project! {
     /// The future of a [`SentinelService`](crate::SentinelService).
     pub struct ResponseFuture<S, RequestBody> where S: Service<Request<RequestBody>> {
-        // Fields and not an enum, whose overlapping variants make each move of it stall.
         #[pin]
-        forwarded: Option<S::Future>,
-        entry: Entry,
-        aside: Option<Box<Aside<S, RequestBody, S::Error>>>,
+        state: State<S::Future, Delayed<S, RequestBody>, S::Error>,
     }
 }
 
-/// Everything but a plain pass. It is boxed, so that the usual future stays small.
-pub(crate) enum Aside<S, RequestBody, E> {
-    Refused(Response<Bytes>),
-    Broken(E),
-    Delayed { checkpoint: Checkpoint, inner: S, request: Request<RequestBody>, stage: Stage },
+pin_project! {
+    /// All but the usual state are boxed, so that the future stays small.
+    #[project = StateProjection]
+    enum State<F, D, E> {
+        Forwarded { #[pin] future: F, exchange: Exchange },
+        Delayed { delayed: Option<Box<D>> },
+        Done { output: Option<Box<Result<Response<Bytes>, E>>> },
+    }
 }
 
-pub(crate) enum Stage {
-    Admitting(Admission),
-    Readying(Entry),
+/// A request that waits to be forwarded.
+pub(crate) struct Delayed<S, RequestBody> {
+    pub(crate) checkpoint: Checkpoint,
+    pub(crate) inner: S,
+    pub(crate) request: Request<RequestBody>,
+    pub(crate) delay: Delay,
 }
 
-impl<S, RequestBody, E> Aside<S, RequestBody, E> {
-    #[cold]
-    pub(crate) fn refused(
-        checkpoint: &Checkpoint,
-        request: &Request<RequestBody>,
-        refusal: Refusal,
-    ) -> Box<Self> {
-        Box::new(Self::Refused(checkpoint.refuse(request, refusal)))
-    }
-
-    /// The inner service failed while it was being readied.
-    #[cold]
-    pub(crate) fn broken(error: E, mut entry: Entry) -> Box<Self> {
-        entry.set_outcome(Outcome::Failure);
-        Box::new(Self::Broken(error))
-    }
+pub(crate) enum Delay {
+    Rules(Admission),
+    InnerService(Box<Entry>),
 }
 
 impl<S: Service<Request<RequestBody>>, RequestBody> ResponseFuture<S, RequestBody> {
-    #[inline(always)]
-    pub(crate) fn forwarded(future: S::Future, entry: Entry) -> Self {
-        Self { forwarded: Some(future), entry, aside: None }
+    /// Calls the inner service, whose `poll_ready` has given `readiness`.
+    #[inline]
+    pub(crate) fn forward(
+        checkpoint: &Checkpoint,
+        inner: &mut S,
+        readiness: Result<(), S::Error>,
+        mut request: Request<RequestBody>,
+        mut entry: Entry,
+    ) -> Self {
+        if let Err(error) = readiness {
+            entry.set_outcome(Outcome::Failure);
+            return Self::done(Err(error));
+        }
+        let exchange = checkpoint.forward(&mut request, entry);
+        let _scope = exchange.scope();
+        Self { state: State::Forwarded { future: inner.call(request), exchange } }
     }
 
-    #[inline(always)]
-    pub(crate) fn aside(aside: Box<Aside<S, RequestBody, S::Error>>) -> Self {
-        Self { forwarded: None, entry: Entry::default(), aside: Some(aside) }
+    pub(crate) fn delayed(delayed: Delayed<S, RequestBody>) -> Self {
+        Self { state: State::Delayed { delayed: Some(Box::new(delayed)) } }
     }
 
-    /// Drives a delayed request until it has been forwarded, or has its output.
-    #[inline(never)]
-    fn poll_delayed(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
-        let aside = self.as_mut().project().aside;
-        let Some(Aside::Delayed { checkpoint, inner, request, stage }) = aside.as_deref_mut()
-        else {
-            return Poll::Ready(());
+    pub(crate) fn done(output: Result<Response<Bytes>, S::Error>) -> Self {
+        Self { state: State::Done { output: Some(Box::new(output)) } }
+    }
+
+    /// Gives the future that follows the delay.
+    #[cold]
+    fn poll_delayed(
+        delayed: &mut Option<Box<Delayed<S, RequestBody>>>,
+        context: &mut Context<'_>,
+    ) -> Poll<Self> {
+        let Some(Delayed { checkpoint, inner, request, delay }) = delayed.as_deref_mut() else {
+            return Poll::Pending;
         };
-        if let Stage::Admitting(admission) = stage {
-            match ready!(
-                admission.poll(context, |fetched| checkpoint.decide_again(request, fetched))
-            ) {
-                Ok(entry) => *stage = Stage::Readying(entry),
+        if let Delay::Rules(admission) = delay {
+            match ready!(admission.poll(context, |waiting| checkpoint.resume(request, waiting))) {
+                Ok(entry) => *delay = Delay::InnerService(entry.into()),
                 Err(refusal) => {
-                    *aside = Some(Aside::refused(checkpoint, request, refusal));
-                    return Poll::Ready(());
+                    return Poll::Ready(Self::done(Ok(checkpoint.refuse(request, refusal))));
                 }
             }
         }
         let readiness = ready!(inner.poll_ready(context));
-        if let Some(Aside::Delayed {
-            checkpoint,
-            mut inner,
-            request,
-            stage: Stage::Readying(mut entry),
-        }) = aside.take().map(|aside| *aside)
-        {
-            self.set(match readiness {
-                Ok(()) => {
-                    let _scope = checkpoint.forward(&request, &mut entry);
-                    Self::forwarded(inner.call(request), entry)
-                }
-                Err(error) => Self::aside(Aside::broken(error, entry)),
-            });
+        match delayed.take().map(|delayed| *delayed) {
+            Some(Delayed { checkpoint, mut inner, request, delay: Delay::InnerService(entry) }) => {
+                Poll::Ready(Self::forward(&checkpoint, &mut inner, readiness, request, *entry))
+            }
+            _ => Poll::Pending,
         }
-        Poll::Ready(())
     }
 }
 
@@ -115,39 +108,40 @@ where
 {
     type Output = Result<Response<ResponseBody<B>>, S::Error>;
 
-    #[inline(always)]
+    #[inline]
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        if self.aside.is_some() {
-            ready!(self.as_mut().poll_delayed(context));
-        }
-        let this = self.project();
-        let Some(future) = this.forwarded.as_pin_mut() else {
-            return match this.aside.take().map(|aside| *aside) {
-                Some(Aside::Refused(response)) => {
-                    Poll::Ready(Ok(response.map(ResponseBody::refusal)))
+        loop {
+            match self.as_mut().project().state.project() {
+                StateProjection::Forwarded { future, exchange } => {
+                    let _scope = exchange.scope();
+                    return Poll::Ready(match ready!(exchange.guard(|| future.poll(context))) {
+                        Ok(mut response) => {
+                            exchange.on_head(&mut response);
+                            Ok(response
+                                .map(|body| ResponseBody::inner(body, std::mem::take(exchange))))
+                        }
+                        Err(error) => {
+                            exchange.end(Outcome::Failure);
+                            Err(error)
+                        }
+                    });
                 }
-                Some(Aside::Broken(error)) => Poll::Ready(Err(error)),
-                // It was polled after it had ended.
-                _ => Poll::Pending,
-            };
-        };
-        // Stays if the poll panics, even where the panic is caught before we are dropped.
-        this.entry.set_outcome(Outcome::Failure);
-        let _scope = forwarded::entrance(this.entry).map(EntranceScope::enter);
-        match future.poll(context) {
-            Poll::Ready(Ok(mut response)) => {
-                let entry = forwarded::watch(&mut response, std::mem::take(this.entry));
-                let (head, body) = response.into_parts();
-                Poll::Ready(Ok(Response::from_parts(head, ResponseBody::watched(body, entry))))
-            }
-            Poll::Ready(Err(error)) => {
-                *this.entry = Entry::default();
-                Poll::Ready(Err(error))
-            }
-            Poll::Pending => {
-                this.entry.yielded();
-                Poll::Pending
+                StateProjection::Delayed { delayed } => {
+                    let next = ready!(Self::poll_delayed(delayed, context));
+                    self.set(next);
+                }
+                StateProjection::Done { output } => {
+                    // Without an output, it is being polled after its end.
+                    let Some(output) = output.take() else { return Poll::Pending };
+                    return Poll::Ready(output.map(|response| response.map(ResponseBody::refusal)));
+                }
             }
         }
+    }
+}
+
+impl<S: Service<Request<RequestBody>>, RequestBody> fmt::Debug for ResponseFuture<S, RequestBody> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ResponseFuture").finish_non_exhaustive()
     }
 }

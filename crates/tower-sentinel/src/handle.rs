@@ -7,8 +7,8 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 use tower_sentinel_core::stats::{Second, Stats};
 use tower_sentinel_core::{Clock, Engine, Event};
 
-use crate::forwarded::Forwarder;
 use crate::hooks::Hooks;
+use crate::peers::Peers;
 use crate::rules::{Loader, Rules, RulesError};
 
 #[cfg(feature = "redis")]
@@ -17,13 +17,13 @@ const CONNECTOR: Option<tower_sentinel_core::cluster::Connector> =
 #[cfg(not(feature = "redis"))]
 const CONNECTOR: Option<tower_sentinel_core::cluster::Connector> = None;
 
-/// Replaces a layer's rules, reads its statistics, and guards code that is no request.
+/// Replaces a layer's rules, reads its statistics, and guards other code, such as a query.
 ///
 /// ```
 /// # use tower_sentinel::{Rules, SentinelLayer};
 /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
 /// let sentinel = SentinelLayer::new(Rules::default()).handle();
-/// sentinel.replace(Rules::from_toml("rule = [{ resource = 'db.query', concurrency = { limit = 1 } }]")?);
+/// sentinel.replace(Rules::from_toml("rule = [{ resource = 'db.query', concurrency = { limit = 1 } }]")?)?;
 ///
 /// let entry = sentinel.enter("db.query").await?;
 /// assert!(sentinel.enter("db.query").await.is_err());
@@ -40,10 +40,9 @@ pub struct Sentinel(pub(crate) Arc<Shared>);
 pub(crate) struct Shared {
     pub(crate) engine: Engine,
     pub(crate) hooks: Hooks,
-    pub(crate) forwarder: Forwarder,
+    pub(crate) peers: Peers,
     #[cfg(feature = "overload")]
     pub(crate) probes: crate::probes::Probes,
-
     /// Also held while rules are replaced, so that it always agrees with the engine.
     in_force: Mutex<Rules>,
     pub(crate) watched: OnceLock<Vec<PathBuf>>,
@@ -51,15 +50,14 @@ pub(crate) struct Shared {
 
 impl Sentinel {
     pub(crate) fn new(rules: Rules, hooks: Hooks, clock: Option<Arc<dyn Clock>>) -> Self {
-        hooks.loader.store(Arc::new(rules.loader.clone()));
+        hooks.add_extractors(&rules.loader);
         let engine = Engine::new(Arc::clone(&rules.set), clock, CONNECTOR);
         Self(Arc::new(Shared {
             #[cfg(feature = "overload")]
             probes: crate::probes::Probes::new(engine.pressure(), &rules.set.overload),
             engine,
-            forwarder: Forwarder::new(&hooks),
+            peers: Peers::default(),
             hooks,
-
             in_force: Mutex::new(rules),
             watched: OnceLock::new(),
         }))
@@ -67,15 +65,32 @@ impl Sentinel {
 
     /// Replaces the rules at once, without holding up requests. What was spent stays spent, and
     /// calls in flight release what they took.
-    pub fn replace(&self, rules: Rules) {
+    ///
+    /// # Errors
+    ///
+    /// If they add a rule that needs the client's address, and no request so far has had one. The
+    /// old rules stay, and that is reported like any failed reload.
+    pub fn replace(&self, rules: Rules) -> Result<(), RulesError> {
         let mut in_force = self.0.in_force.lock().unwrap_or_else(PoisonError::into_inner);
-        self.0.hooks.loader.store(Arc::new(self.loader().merged(&rules.loader)));
+        if let Err(error) = self.0.peers.check(&in_force.set, &rules.set) {
+            drop(in_force);
+            self.0.engine.reload_failed(&error.to_string());
+            return Err(error);
+        }
+        let extractors = self.0.hooks.add_extractors(&rules.loader);
         self.0.engine.replace(Arc::clone(&rules.set));
         #[cfg(feature = "overload")]
         self.0.probes.configure(&rules.set.overload);
-        *in_force = rules;
+        // These hold the user's closures, so they are dropped after the lock.
+        let _old = (extractors, std::mem::replace(&mut *in_force, rules));
         drop(in_force);
         self.0.engine.announce_reload();
+        Ok(())
+    }
+
+    /// Whether [`replace`](Self::replace) would take these rules. It changes nothing.
+    pub fn check(&self, rules: &Rules) -> Result<(), RulesError> {
+        self.0.peers.check(&self.0.engine.rules(), &rules.set)
     }
 
     /// The rules in force.

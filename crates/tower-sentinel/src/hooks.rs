@@ -7,10 +7,10 @@ use std::sync::Arc;
 use arc_swap::ArcSwap;
 use bytes::Bytes;
 use http::{HeaderMap, Response, StatusCode};
-use tower_sentinel_core::Refusal;
 use tower_sentinel_core::rule::{Method, PathPattern};
+use tower_sentinel_core::{Refusal, Spellings};
 
-use crate::response::grpc;
+use crate::grpc;
 use crate::rules::Loader;
 use crate::view::{Extractor, RequestView};
 
@@ -74,6 +74,13 @@ pub(crate) struct Hooks {
     pub(crate) loader: ArcSwap<Loader>,
 }
 
+impl Hooks {
+    /// Adds to the extractors that rules may name, and returns those there were.
+    pub(crate) fn add_extractors(&self, newer: &Loader) -> Arc<Loader> {
+        self.loader.swap(Arc::new(Loader::clone(&self.loader.load()).merged(newer)))
+    }
+}
+
 /// Those for a pattern come before those for all routes, and the first answer counts.
 #[derive(Default)]
 pub(crate) struct Extractors(Vec<(Option<PathPattern>, Extractor)>);
@@ -84,14 +91,12 @@ impl Extractors {
         self.0.sort_by_key(|(pattern, _)| pattern.is_none());
     }
 
-    #[inline(always)]
-    pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
+    #[inline]
     pub(crate) fn extract<'a>(&self, request: RequestView<'a>) -> Option<Cow<'a, str>> {
         let fits = |pattern: &PathPattern| {
-            pattern.matches(Method::new(request.method().as_str()), request.path())
+            let (method, sent) = (Method::new(request.method().as_str()), request.path());
+            let paths = Spellings::new(sent, request.routed_path(sent), request.template());
+            paths.iter().any(|path| pattern.matches(method, path))
         };
         let mut applicable = self.0.iter().filter(|(pattern, _)| pattern.as_ref().is_none_or(fits));
         applicable.find_map(|(_, extractor)| extractor(request).filter(|answer| !answer.is_empty()))

@@ -7,7 +7,6 @@ use tower_layer::Layer;
 
 use crate::checkpoint::{Checkpoint, Side};
 use crate::handle::Sentinel;
-
 use crate::service::SentinelService;
 
 /// Protects the services that it wraps. All of them, and all its clones, share one engine.
@@ -28,7 +27,7 @@ pub struct SentinelLayer(Checkpoint);
 
 impl SentinelLayer {
     pub(crate) fn inbound(sentinel: Sentinel) -> Self {
-        Self(Checkpoint::new(sentinel, Side::Server))
+        Self(Checkpoint { sentinel, side: Side::Server })
     }
 
     /// The handle that replaces rules, reads statistics and guards other code.
@@ -38,14 +37,14 @@ impl SentinelLayer {
 
     /// A layer for a client, on the same engine. Calls match rules by the host in their URI.
     pub fn outbound(&self) -> Self {
-        Self(Checkpoint::new(self.handle(), Side::Client(None)))
+        Self(Checkpoint { sentinel: self.handle(), side: Side::Client(None) })
     }
 
     /// A layer for a client whose calls all go to `host`, such as a tonic `Channel`, which adds the
     /// host only after the layer has seen them.
     pub fn outbound_to(&self, host: &str) -> Self {
         let side = Side::Client(Some(Arc::new(host.to_ascii_lowercase())));
-        Self(Checkpoint::new(self.handle(), side))
+        Self(Checkpoint { sentinel: self.handle(), side })
     }
 }
 

@@ -24,7 +24,7 @@
 //! ```
 //!
 //! Start with [`Rules`] and [`SentinelLayer`]. The layer's [handle](Sentinel) replaces rules, reads
-//! statistics and guards code that is no request.
+//! statistics and guards other code, such as a query.
 //!
 //! # Features
 //!
@@ -44,45 +44,47 @@ mod body;
 mod builder;
 mod checkpoint;
 mod enter;
-mod forwarded;
+mod exchange;
+mod follow;
 mod future;
+mod grpc;
 mod handle;
 mod hooks;
 mod layer;
 #[cfg(feature = "prometheus")]
 mod metrics;
+mod peers;
 #[cfg(feature = "overload")]
 mod probes;
 mod request;
 mod response;
 mod rules;
-#[cfg(feature = "sentinel-json")]
-mod sentinel_json;
 mod service;
-mod source;
+mod upgrade;
 mod view;
 
 pub use body::ResponseBody;
 pub use builder::LayerBuilder;
 pub use enter::{Enter, Entry};
+pub use follow::FirstLoad;
 pub use future::ResponseFuture;
 pub use handle::Sentinel;
 pub use hooks::{Check, Classifier};
 pub use layer::SentinelLayer;
-pub use rules::{Loader, Rules, RulesBuilder, RulesError};
 #[cfg(feature = "sentinel-json")]
-pub use sentinel_json::SentinelKind;
+pub use rules::import::SentinelKind;
+pub use rules::{Loader, RuleSource, Rules, RulesBuilder, RulesError};
 pub use service::SentinelService;
-pub use source::RuleSource;
 pub use tower_sentinel_core::{BreakerState, Clock, Event, ManualClock, Reason, Refusal};
 pub use view::{Deadline, RequestView};
 
 /// The typed form of the rule file, for [`Rules::builder`].
 pub mod rule {
+    pub use tower_sentinel_core::rule::strategies::*;
     pub use tower_sentinel_core::rule::{
-        Access, BadValue, Breaker, Bucket, Cluster, Concurrency, Cost, Http, Key, Keys, MissingKey,
-        Network, OnOutage, Origins, Overflow, Overload, Override, Period, Queue, Rate, RedisUrls,
-        Resource, Rule, Scope, Statistics, TrustedProxies, WarmUp, Window,
+        BadValue, Cluster, Cost, Http, Key, Keys, MissingKey, Network, OnOutage, Origins, Overflow,
+        Overload, Override, Period, Rate, RedisUrls, Resource, Rule, Scope, Statistics,
+        TrustedProxies, WarmUp,
     };
 }
 
@@ -95,6 +97,7 @@ pub mod stats {
 #[doc(hidden)]
 pub mod internal {
     pub use crate::request::call_of;
+    pub use crate::rules::Validated;
     #[cfg(feature = "sentinel-json")]
-    pub use crate::sentinel_json::java_request;
+    pub use crate::rules::import::java_request;
 }

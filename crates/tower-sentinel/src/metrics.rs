@@ -58,11 +58,17 @@ const RESOURCES: [Metric<ResourceStats>; 6] = [
     }),
 ];
 
-const RULES: [Metric<RuleStats>; 8] = [
+const RULES: [Metric<RuleStats>; 9] = [
     ("sentinel_rule_refused", "Calls that the rule refused.", Counter, |it| count(it.refused)),
     ("sentinel_rule_shadow_refused", "Calls that it would have refused.", Counter, |it| {
         count(it.shadow_refused).filter(|count| it.shadow || *count > 0.0)
     }),
+    (
+        "sentinel_rule_missing_key",
+        "Calls that lacked the key, origin or address that it goes by.",
+        Counter,
+        |it| count(it.missing_key),
+    ),
     ("sentinel_rule_keys", "Keys that it remembers.", Gauge, |it| count(it.keys as u64)),
     ("sentinel_rule_waiting", "Calls in its queue.", Gauge, |it| {
         count(it.waiting).filter(|_| it.strategy == "queue")

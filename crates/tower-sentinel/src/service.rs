@@ -11,13 +11,30 @@ use tower_service::Service;
 use crate::admission::Admission;
 use crate::body::ResponseBody;
 use crate::checkpoint::Checkpoint;
-use crate::future::{Aside, ResponseFuture, Stage};
+use crate::future::{Delay, Delayed, ResponseFuture};
 
 /// A service that a [`SentinelLayer`](crate::SentinelLayer) protects.
 #[derive(Clone, Debug)]
 pub struct SentinelService<S> {
     pub(crate) inner: S,
     pub(crate) checkpoint: Checkpoint,
+}
+
+impl<S> SentinelService<S> {
+    /// The inner service.
+    pub fn get_ref(&self) -> &S {
+        &self.inner
+    }
+
+    /// The inner service, to change.
+    pub fn get_mut(&mut self) -> &mut S {
+        &mut self.inner
+    }
+
+    /// The inner service, with no protection.
+    pub fn into_inner(self) -> S {
+        self.inner
+    }
 }
 
 impl<S, RequestBody, B> Service<Request<RequestBody>> for SentinelService<S>
@@ -35,32 +52,33 @@ where
         Poll::Ready(Ok(()))
     }
 
-    #[inline(always)]
+    #[inline]
     fn call(&mut self, request: Request<RequestBody>) -> Self::Future {
-        let aside = match self.checkpoint.decide(&request) {
-            Decision::Pass(mut entry) => {
+        let delay = match self.checkpoint.decide(&request) {
+            Decision::Pass(entry) => {
                 match self.inner.poll_ready(&mut Context::from_waker(Waker::noop())) {
-                    Poll::Ready(Ok(())) => {
-                        let _scope = self.checkpoint.forward(&request, &mut entry);
-                        return ResponseFuture::forwarded(self.inner.call(request), entry);
+                    Poll::Ready(readiness) => {
+                        let Self { checkpoint, inner } = self;
+                        return ResponseFuture::forward(
+                            checkpoint, inner, readiness, request, entry,
+                        );
                     }
-                    Poll::Ready(Err(error)) => Aside::broken(error, entry),
-                    Poll::Pending => self.delay(request, Stage::Readying(entry)),
+                    Poll::Pending => Delay::InnerService(entry.into()),
                 }
             }
-            Decision::Refuse(refusal) => Aside::refused(&self.checkpoint, &request, refusal),
-            delayed => self.delay(request, Stage::Admitting(Admission::new(delayed))),
+            Decision::Wait(waiting) => Delay::Rules(Admission::new(waiting)),
+            Decision::Refuse(refusal) => {
+                return ResponseFuture::done(Ok(self.checkpoint.refuse(&request, refusal)));
+            }
         };
-        ResponseFuture::aside(aside)
-    }
-}
-
-impl<S: Clone> SentinelService<S> {
-    #[cold]
-    fn delay<B, E>(&mut self, request: Request<B>, stage: Stage) -> Box<Aside<S, B, E>> {
         // The one that was polled may hold a place in the inner service's own queue.
         let fresh = self.inner.clone();
         let inner = std::mem::replace(&mut self.inner, fresh);
-        Box::new(Aside::Delayed { checkpoint: self.checkpoint.clone(), inner, request, stage })
+        ResponseFuture::delayed(Delayed {
+            checkpoint: self.checkpoint.clone(),
+            inner,
+            request,
+            delay,
+        })
     }
 }

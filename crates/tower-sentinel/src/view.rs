@@ -4,7 +4,8 @@ use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Instant;
 
-use http::{Extensions, HeaderMap, Method, Request, Uri};
+use http::header::{CONTENT_LENGTH, TRANSFER_ENCODING};
+use http::{Extensions, HeaderMap, Method, Request, Uri, Version};
 
 /// A request without its body.
 #[derive(Clone, Copy, Debug)]
@@ -13,29 +14,31 @@ pub struct RequestView<'a> {
     uri: &'a Uri,
     headers: &'a HeaderMap,
     extensions: &'a Extensions,
+    version: Version,
     is_inbound: bool,
 }
 
 impl<'a> RequestView<'a> {
-    #[inline(always)]
+    #[inline]
     pub(crate) fn new<B>(request: &'a Request<B>, is_inbound: bool) -> Self {
         Self {
             method: request.method(),
             uri: request.uri(),
             headers: request.headers(),
             extensions: request.extensions(),
+            version: request.version(),
             is_inbound,
         }
     }
 
     /// The method.
-    #[inline(always)]
+    #[inline]
     pub fn method(&self) -> &'a Method {
         self.method
     }
 
     /// The URI as the client sent it, even under axum's `nest`.
-    #[inline(always)]
+    #[inline]
     pub fn uri(&self) -> &'a Uri {
         #[cfg(feature = "axum")]
         if let Some(original) = self.routed::<axum::extract::OriginalUri>() {
@@ -45,13 +48,13 @@ impl<'a> RequestView<'a> {
     }
 
     /// The whole path, undecoded.
-    #[inline(always)]
+    #[inline]
     pub fn path(&self) -> &'a str {
         self.uri().path()
     }
 
     /// The headers.
-    #[inline(always)]
+    #[inline]
     pub fn headers(&self) -> &'a HeaderMap {
         self.headers
     }
@@ -62,18 +65,50 @@ impl<'a> RequestView<'a> {
     }
 
     /// The extensions, where outer layers leave such things as the signed-in user.
-    #[inline(always)]
+    #[inline]
     pub fn extensions(&self) -> &'a Extensions {
         self.extensions
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn is_inbound(&self) -> bool {
         self.is_inbound
     }
 
+    pub(crate) fn version(&self) -> Version {
+        self.version
+    }
+
+    pub(crate) fn declares_body(&self) -> bool {
+        self.headers.contains_key(TRANSFER_ENCODING)
+            || self.headers.get(CONTENT_LENGTH).is_some_and(|length| length != "0")
+    }
+
+    /// The whole path as the router saw it, if a layer has rewritten it. `nest` alone has not.
+    /// `sent` is [`path`](Self::path).
+    pub(crate) fn routed_path(&self, sent: &'a str) -> Option<String> {
+        let own = self.uri.path();
+        if sent == own {
+            return None;
+        }
+        #[cfg(feature = "axum")]
+        let nest = self.routed::<axum::extract::NestedPath>().map_or("", |nest| nest.as_str());
+        #[cfg(not(feature = "axum"))]
+        let nest = "";
+        let nest = nest.trim_end_matches('/');
+        let own = if own == "/" && !nest.is_empty() { "" } else { own };
+        let depth = |path: &str| path.bytes().filter(|byte| *byte == b'/').count();
+        if sent.strip_suffix(own).is_some_and(|prefix| depth(prefix) == depth(nest)) {
+            return None;
+        }
+        let mut values = sent.split('/');
+        let fill =
+            |segment: &'a str| values.next().filter(|_| segment.contains('{')).unwrap_or(segment);
+        Some(nest.split('/').map(fill).collect::<Vec<_>>().join("/") + own)
+    }
+
     /// The route that axum matched.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn template(&self) -> Option<&'a str> {
         #[cfg(feature = "axum")]
         if let Some(matched) = self.routed::<axum::extract::MatchedPath>() {
@@ -84,10 +119,9 @@ impl<'a> RequestView<'a> {
 
     /// A proxy's outbound request still carries what the router left on the inbound one.
     #[cfg(feature = "axum")]
-    #[inline(always)]
+    #[inline]
     fn routed<T: Send + Sync + 'static>(&self) -> Option<&'a T> {
-        // A router that has matched leaves several, so a lone one is the peer's address.
-        if self.is_inbound && self.extensions.len() > 1 { self.extensions.get() } else { None }
+        if self.is_inbound { self.extensions.get() } else { None }
     }
 }
 

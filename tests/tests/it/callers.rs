@@ -175,6 +175,24 @@ async fn other_spellings_of_one_value_are_one_key() {
 }
 
 #[tokio::test]
+async fn hosts_and_schemes_of_authorization_are_one_key_in_any_letter_case() {
+    let cases = [
+        ("host", ["shop.example", "SHOP.Example", "shop.example.:443", "shop.example:8080"]),
+        ("authorization", ["Bearer a", "bEARER a", "Bearer   a", "Bearer A"]),
+    ];
+    for (name, values) in cases {
+        let site = Site::serve(keyed(&format!("header:{name}"), ""), false).await;
+        for (value, expected) in values.into_iter().zip([200, 429, 429, 200]) {
+            assert_eq!(
+                site.send(request("/").header(name, value), "").await.status(),
+                expected,
+                "{value}"
+            );
+        }
+    }
+}
+
+#[tokio::test]
 async fn a_key_given_twice_is_no_way_around_a_limit() {
     for key in ["query:k", "header:k", "cookie:k"] {
         let (layer, _) = frozen(&format!(

@@ -157,7 +157,7 @@ async fn in_an_outage_each_node_gets_its_share_without_waiting_and_all_rejoin() 
     joined(&all, 3).await;
     let seen = Arc::clone(&events);
     all[0].subscribe(move |event| {
-        seen.lock().unwrap().extend(if let Event::Cluster { error } = event {
+        seen.lock().unwrap().extend(if let Event::Cluster { error, .. } = event {
             Some(error.is_some())
         } else {
             None

@@ -57,11 +57,11 @@ async fn failure(text: &str) -> String {
     let (node, failure) = (layer("rule = []").handle(), Arc::new(Mutex::new(None)));
     let seen = Arc::clone(&failure);
     node.subscribe(move |event| {
-        if let Event::Cluster { error: Some(error) } = event {
+        if let Event::Cluster { error: Some(error), .. } = event {
             seen.lock().unwrap().get_or_insert(error.to_string());
         }
     });
-    node.replace(Rules::from_toml(text).unwrap());
+    node.replace(Rules::from_toml(text).unwrap()).unwrap();
     until("a failure is reported", async || failure.lock().unwrap().is_some()).await;
     failure.lock().unwrap().take().unwrap()
 }

@@ -64,7 +64,7 @@ async fn everything_but_the_page_needs_the_token() {
                 .unwrap()
                 .starts_with("default-src 'none'")
     );
-    assert!(site.send(admin("/metrics"), "").await.body().ends_with("# EOF\n"));
+    assert!(site.send(admin("/metrics"), "").await.body().contains("sentinel_reloads_total"));
 }
 
 #[tokio::test]

@@ -244,11 +244,11 @@ async fn listeners_hear_every_refusal_and_the_log_only_a_few() {
         assert!(sentinel.enter("x\nforged line").await.is_err());
         clock.advance(ms(1));
     }
-    assert_eq!(statuses(&anything().layer(layer), ["/", "/"]).await, [200, 200]);
+    assert_eq!(statuses(&anything().layer(layer), ["/", "/"]).await, [500, 500]);
 
     let text = String::from_utf8(log.0.lock().unwrap().clone()).unwrap();
     let lines: Vec<&str> = text.lines().collect();
-    assert_eq!((heard.load(SeqCst), lines.len()), (3000, 4), "{lines:?}");
+    assert_eq!((heard.load(SeqCst), lines.len()), (3002, 5), "{lines:?}");
     assert!(
         lines[0].contains(r"x\nforged line")
             && lines[3].contains("ERROR")

@@ -30,6 +30,7 @@ impl Health for Scripted {
     ) -> Result<Response<HealthCheckResponse>, Status> {
         match request.get_ref().service.as_str() {
             "missing" => Err(Status::not_found("no such thing")),
+            "hang" => std::future::pending().await,
             "broken" => Err(Status::internal("broken")),
             _ => Ok(Response::new(HealthCheckResponse::default())),
         }
@@ -132,7 +133,7 @@ async fn grpc_timeout_is_the_deadline() {
 }
 
 #[tokio::test]
-async fn a_method_gets_its_name_once_the_server_has_answered_it() {
+async fn a_method_gets_its_name_once_the_server_has_answered_it_with_ok() {
     let (layer, _) = frozen(
         "rule = [{ resource = '/grpc.health.v1.Health/*', breaker = { max_errors = 0, min_requests = 1 } }]",
     );
@@ -176,10 +177,111 @@ async fn a_channel_stops_calling_a_failing_downstream() {
     assert_eq!(server.handle().stats().resources.iter().map(|it| it.total.passed).sum::<u64>(), 2);
     let stats = layer.handle().stats();
     assert_eq!(
-        (
-            stats.rules[0].breaker,
-            stats.resource(&format!("POST health{CHECK}")).unwrap().total.refused
-        ),
+        (stats.rules[0].breaker, stats.resource("health").unwrap().total.refused),
         (Some(BreakerState::Open), 1)
     );
+}
+
+#[tokio::test]
+async fn methods_invented_behind_an_interceptor_get_no_name_and_no_budget_of_others() {
+    let (layer, _) =
+        frozen("rule = [{ resource = '*', key = 'route', window = { rate = '400/min' } }]");
+    let authenticate = tonic::service::InterceptorLayer::new(|request: Request<()>| {
+        let is_known = request.metadata().contains_key("token");
+        if is_known { Ok(request) } else { Err(Status::unauthenticated("who?")) }
+    });
+    let (listener, address) = listen().await;
+    let server = Server::builder()
+        .layer(layer.clone())
+        .layer(authenticate)
+        .add_service(HealthServer::new(Scripted));
+    tokio::spawn(server.serve_with_incoming(TcpIncoming::from(listener)));
+    let channel = Endpoint::from_shared(format!("http://{address}")).unwrap().connect().await;
+    let mut client = HealthClient::with_interceptor(channel.unwrap(), |mut request: Request<()>| {
+        request.metadata_mut().insert("token", "t".parse().unwrap());
+        Ok(request)
+    });
+    client.check(about("")).await.unwrap();
+
+    let site = Site::at(address, true);
+    for number in 0..500 {
+        let reply = site.send(raw(&format!("/no.Such/Thing{number}")), "").await;
+        assert_eq!(reply.headers()["grpc-status"], if number < 399 { "16" } else { "8" });
+    }
+    client.check(about("")).await.unwrap();
+    let names: Vec<_> =
+        layer.handle().stats().resources.iter().map(|it| it.name.to_string()).collect();
+    assert_eq!(names, ["(other)".to_owned(), format!("POST {CHECK}")]);
+}
+
+#[tokio::test]
+async fn calls_that_the_servers_timeout_drops_open_a_breaker_and_short_deadlines_do_not() {
+    let (layer, clock) = frozen("rule = [{ resource = '*', breaker = { max_error_ratio = 0.5 } }]");
+    let (listener, address) = listen().await;
+    let server = Server::builder()
+        .timeout(ms(1000))
+        .layer(layer.clone())
+        .add_service(HealthServer::new(Scripted));
+    tokio::spawn(server.serve_with_incoming(TcpIncoming::from(listener)));
+    let (site, sentinel) = (Site::at(address, true), layer.handle());
+    let channel = Endpoint::from_shared(format!("http://{address}")).unwrap().connect().await;
+    let client = HealthClient::new(channel.unwrap());
+    client.clone().check(about("")).await.unwrap();
+
+    for _ in 0..20 {
+        site.send(raw(CHECK).header("grpc-timeout", "1m"), "\0\0\0\0\x06\n\x04hang").await;
+    }
+    let cancelled = || sentinel.stats().resources.iter().map(|it| it.total.cancelled).sum::<u64>();
+    assert_eq!((cancelled(), sentinel.stats().rules[0].breaker), (20, Some(BreakerState::Closed)));
+
+    let hang = |mut client: HealthClient<Channel>| {
+        tokio::spawn(async move { client.check(about("hang")).await })
+    };
+    let calls = [0; 20].map(|_| hang(client.clone()));
+    until("the breaker opens", async || {
+        clock.advance(ms(if sentinel.stats().resources.iter().any(|it| it.in_flight > 0) {
+            50
+        } else {
+            0
+        }));
+        sentinel.stats().rules[0].breaker == Some(BreakerState::Open)
+    })
+    .await;
+    assert!(futures_util::future::join_all(calls).await.into_iter().all(|it| it.unwrap().is_err()));
+}
+
+#[tokio::test]
+async fn grpc_web_gets_its_reply_on_either_side_of_its_layer() {
+    for is_outside in [true, false] {
+        let (ours, _) = frozen("rule = [{ resource = '*', window = { rate = '0/s' } }]");
+        let ((listener, address), web) = (listen().await, tonic_web::GrpcWebLayer::new());
+        let (server, incoming) =
+            (Server::builder().accept_http1(true), TcpIncoming::from(listener));
+        let health = HealthServer::new(Scripted);
+        if is_outside {
+            tokio::spawn(
+                server.layer(ours).layer(web).add_service(health).serve_with_incoming(incoming),
+            );
+        } else {
+            tokio::spawn(
+                server.layer(web).layer(ours).add_service(health).serve_with_incoming(incoming),
+            );
+        }
+        let call = request(&format!("POST {CHECK}")).header("content-type", "application/grpc-web");
+        let reply = Site::at(address, false).send(call, "\0\0\0\0\0").await;
+        assert_eq!(
+            (reply.status().as_u16(), reply.headers()["grpc-status"].as_bytes()),
+            (200, &b"8"[..])
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_channel_that_names_no_host_fails_under_host_rules_and_gives_the_fix() {
+    let (layer, _) =
+        frozen("rule = [{ resource = { host = 'health' }, window = { rate = '9/s' } }]");
+    let channel = serve(&frozen("rule = []").0).await.0;
+    let error =
+        HealthClient::new(layer.outbound().layer(channel)).check(about("")).await.unwrap_err();
+    assert!(error.code() == Code::Internal && error.message().contains("outbound_to"), "{error}");
 }

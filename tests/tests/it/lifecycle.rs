@@ -171,6 +171,27 @@ async fn the_inner_error_passes_through_and_is_a_failure() {
 }
 
 #[tokio::test]
+async fn a_download_has_succeeded_once_its_last_byte_is_out_and_not_before() {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, size) in [("empty", 0), ("small", 10), ("large", 300_000), ("huge", 64 << 20)] {
+        std::fs::File::create(folder.path().join(name)).unwrap().set_len(size).unwrap();
+    }
+    for (rules, http2) in [("rule = []", false), ("rule = []", true), (BREAKER, false)] {
+        let (layer, _) = frozen(rules);
+        let files = Router::new().fallback_service(tower_http::services::ServeDir::new(&folder));
+        let site = Site::serve(files.layer(layer.clone()), http2).await;
+        for target in ["/empty", "/small", "/large", "HEAD /large", "/missing"] {
+            site.status(target).await;
+        }
+        site.send(request("/large").header("range", "bytes=5-99"), "").await;
+        drop(site.start(request("/huge"), "").await);
+        until("all have ended", async || in_flight(&layer) == 0).await;
+        let total = layer.handle().stats().resources[0].total;
+        assert_eq!((total.succeeded, total.cancelled), (6, 1), "{rules} {http2}");
+    }
+}
+
+#[tokio::test]
 async fn an_inner_service_that_is_not_ready_is_waited_for() {
     let (layer, _) = frozen("rule = []");
     let mut service = layer.layer(tower::limit::ConcurrencyLimit::new(app(), 1));

@@ -2,8 +2,9 @@
 
 use std::fs;
 use std::path::Path;
+use std::sync::mpsc;
 
-use tower_sentinel::{Rules, Sentinel, SentinelLayer};
+use tower_sentinel::{Loader, RuleSource, Rules, RulesError, Sentinel, SentinelLayer};
 use tower_sentinel_tests::*;
 
 fn named(name: &str) -> String {
@@ -89,7 +90,7 @@ async fn a_thousand_reloads_leave_memory_flat() {
                 let text = format!(
                     "rule = [{{ name = 'n{number:05}', resource = 'job', key = 'arg:0', bucket = {{ rate = '1/h' }} }}, {{ resource = 'job', breaker = {{ max_errors = 1 }} }}]"
                 );
-                sentinel.replace(Rules::from_toml(&text).unwrap());
+                sentinel.replace(Rules::from_toml(&text).unwrap()).unwrap();
                 assert!(
                     futures_util::FutureExt::now_or_never(sentinel.enter("job").arg("a"))
                         .unwrap()
@@ -102,4 +103,58 @@ async fn a_thousand_reloads_leave_memory_flat() {
     // The statistics' ring and history may grow by a few entries meanwhile.
     let grown = reload(1000).bytes_current;
     assert!(grown < 4096, "{grown}");
+}
+
+/// Gives the texts that it is sent. `"panic"` and `"down"` are not rules.
+struct Scripted(mpsc::Receiver<String>);
+
+impl RuleSource for Scripted {
+    fn poll(&mut self, loader: &Loader) -> Result<Option<Rules>, RulesError> {
+        match self.0.try_recv().as_deref() {
+            Ok("panic") => panic!("the source broke"),
+            Ok("down") => Err(RulesError::new("connection refused")),
+            Ok(text) => loader.toml(text).map(Some),
+            Err(_) => Ok(None),
+        }
+    }
+
+    fn interval(&self) -> std::time::Duration {
+        ms(1)
+    }
+}
+
+#[tokio::test]
+async fn the_first_load_can_be_awaited_and_polling_outlasts_errors_and_panics() {
+    for (first, error) in
+        [("down", Some("connection refused")), ("panic", Some("panicked")), (&named("first"), None)]
+    {
+        let ((script, texts), sentinel) = (mpsc::channel::<String>(), layer("rule = []").handle());
+        script.send(first.to_owned()).unwrap();
+        let loaded = sentinel.follow(Scripted(texts)).unwrap().await.err().map(|it| it.to_string());
+        let stats = sentinel.stats();
+        assert_eq!(
+            (&loaded, stats.rule("first").is_some()),
+            (&stats.reloads.error, error.is_none())
+        );
+        assert!(error.is_none_or(|error| loaded.unwrap().contains(error)));
+
+        script.send(named("next")).unwrap();
+        takes_effect(&sentinel, "next").await;
+        assert_eq!(sentinel.stats().reloads.failed, u64::from(error.is_some()));
+    }
+}
+
+#[tokio::test]
+async fn the_builders_loader_serves_later_rules() {
+    let loader = Loader::new().key("user", |request| request.header("user").map(Into::into));
+    let layer = SentinelLayer::builder().loader(loader).build(Rules::default());
+    let (script, texts) = mpsc::channel();
+    script
+        .send("rule = [{ resource = '*', key = 'custom:user', window = { rate = '1/h' } }]".into())
+        .unwrap();
+    layer.handle().follow(Scripted(texts)).unwrap().await.unwrap();
+    let app = web::anything().layer(layer);
+    for (user, expected) in [("a", 200), ("b", 200), ("a", 429)] {
+        assert_eq!(web::status(&app, web::request("/").header("user", user)).await, expected);
+    }
 }

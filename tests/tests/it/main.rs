@@ -1,5 +1,7 @@
 //! The product as its users meet it.
 
+mod addresses;
+mod breakers;
 mod browser;
 mod callers;
 mod cluster;
@@ -10,6 +12,7 @@ mod dashboard;
 mod docs;
 mod extension_points;
 mod grpc;
+mod imports;
 mod lifecycle;
 mod live_rules;
 mod metrics;
@@ -17,7 +20,11 @@ mod mounting;
 mod overload;
 mod own_config;
 mod parsers;
+mod paths;
+mod refusals;
 mod regexes;
 mod rule_files;
 mod sentinel_json;
+mod upgrades;
+mod user_code;
 mod virtual_redis;

@@ -6,6 +6,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::strategy::ValueTree;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
+use tower_sentinel::internal::Validated;
 use tower_sentinel::rule::{Concurrency, Origins, Queue, Rate, Resource, Rule, Window};
 use tower_sentinel::{Loader, SentinelLayer};
 use tower_sentinel_core::rule::{Method, Pattern};

@@ -3,6 +3,7 @@
 use std::error::Error;
 use std::io;
 
+use tower_sentinel::internal::Validated;
 use tower_sentinel::rule::*;
 use tower_sentinel::{Loader, Rules};
 use tower_sentinel_tests::ms;

@@ -1,5 +1,6 @@
 //! Java Sentinel's rule files.
 
+use tower_sentinel::internal::Validated;
 use tower_sentinel::{Loader, Rules, SentinelKind};
 
 fn written(rules: &Rules) -> String {

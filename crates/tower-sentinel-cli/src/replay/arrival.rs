@@ -11,7 +11,7 @@ use anyhow::Context;
 use http::{HeaderMap, Method, Uri};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use tower_sentinel_core::rule::{Http, Key};
-use tower_sentinel_core::{Address, Call, Entrance, KeyValue, Target};
+use tower_sentinel_core::{Call, Entrance, KeyValue, Target};
 
 /// What a log may show decoded, and a URI may not hold.
 const NOT_IN_URIS: &AsciiSet =
@@ -70,12 +70,16 @@ impl<C: Call> Call for Recorded<'_, C> {
         if self.has_path { self.request.path() } else { "" }
     }
 
-    fn ip(&self, http: &Http) -> Option<Address> {
+    fn ip(&self, http: &Http) -> Option<IpAddr> {
         self.request.ip(http)
     }
 
     fn origin(&self, http: &Http) -> Option<Cow<'_, str>> {
         self.given.origin.as_deref().map(Cow::Borrowed).or_else(|| self.request.origin(http))
+    }
+
+    fn is_preflight(&self) -> bool {
+        self.request.is_preflight()
     }
 
     fn value(&self, key: &Key) -> KeyValue<'_> {

@@ -167,11 +167,13 @@ pub(super) fn parse(line: &str) -> anyhow::Result<Arrival> {
 fn entrance(via: &str) -> anyhow::Result<Arc<Entrance>> {
     Ok(Arc::new(match request(via.trim())? {
         Some((method, path)) => Entrance {
+            routed_path: None,
             method: rule::Method::new(method.as_str()),
             path: path.into_owned(),
             name: None,
         },
         None => Entrance {
+            routed_path: None,
             method: rule::Method::OTHER,
             path: String::new(),
             name: Some(via.trim().to_owned()),

@@ -13,6 +13,7 @@ use std::path::PathBuf;
 use std::sync::mpsc;
 
 use tower_sentinel::Rules;
+use tower_sentinel::internal::Validated;
 
 use self::player::Player;
 

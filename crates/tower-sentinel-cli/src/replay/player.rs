@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use http::Request;
+use http::{Request, Uri};
 use tower_sentinel::internal::call_of;
 use tower_sentinel_core::rule::RuleSet;
 use tower_sentinel_core::stats::Stats;
@@ -33,7 +33,7 @@ enum Verdict {
 
 enum Pending {
     End { entry: Entry, failed: bool },
-    Resume { waiting: Box<Waiting>, wait: Duration, latency: Duration, failed: bool, number: u64 },
+    Resume { waiting: Box<Waiting>, wait: Duration, arrival: Arrival },
 }
 
 #[derive(Default)]
@@ -74,7 +74,7 @@ impl Player {
     pub(super) fn new(rules: &Arc<RuleSet>, each: bool) -> Self {
         let clock = Arc::new(VirtualClock::default());
         let engine = Engine::new(Arc::clone(rules), Some(Arc::clone(&clock) as _), None);
-        engine.reveal_keys();
+        engine.set_replaying();
         Self {
             applied: vec![Cell::new(0); engine.stats().rules.len()],
             engine,
@@ -91,49 +91,66 @@ impl Player {
     }
 
     pub(super) fn play(&mut self, arrival: Arrival, output: &mut impl Write) -> io::Result<()> {
-        let Arrival { number, at, method, uri, peer, failed, latency, mut given, .. } = arrival;
-        let now = at.saturating_sub(*self.origin.get_or_insert(at)).max(self.clock.now());
+        let now =
+            arrival.at.saturating_sub(*self.origin.get_or_insert(arrival.at)).max(self.clock.now());
         self.advance(now);
         self.set_clock(now);
         self.counts.span = now;
-        self.counts.had_latency |= !latency.is_zero();
+        self.counts.had_latency |= !arrival.latency.is_zero();
+        self.decide(arrival, None);
+        self.print(output)
+    }
 
-        let has_path = uri.is_some();
-        (*self.request.method_mut(), *self.request.uri_mut()) = (method, uri.unwrap_or_default());
-        match &mut given {
+    /// Decides a request on arrival, or after it has waited for so long.
+    fn decide(&mut self, mut arrival: Arrival, waited: Option<(Waiting, Duration)>) {
+        let has_path = arrival.uri.is_some();
+        self.lend(&mut arrival);
+        let (decision, wait) = {
+            let given = arrival.given.as_deref().unwrap_or(&self.nothing_given);
+            let call = Recorded {
+                request: call_of(&self.request),
+                has_path,
+                given,
+                applied: &self.applied,
+            };
+            match waited {
+                None => (self.engine.decide(&call), None),
+                Some((waiting, wait)) => (self.engine.resume(&call, waiting), Some(wait)),
+            }
+        };
+        let (now, Arrival { number, latency, failed, .. }) = (self.clock.now(), &arrival);
+        match decision {
+            Decision::Pass(entry) => {
+                self.schedule(now + *latency, Pending::End { entry, failed: *failed });
+                self.record(*number, wait.map_or(Verdict::Pass, Verdict::Wait));
+            }
+            Decision::Refuse(refusal) => self.record(*number, Verdict::Refuse(refusal)),
+            Decision::Wait(waiting) => {
+                let remaining = waiting.remaining();
+                let wait = wait.unwrap_or_default() + remaining;
+                self.lend(&mut arrival);
+                self.schedule(now + remaining, Pending::Resume { waiting, wait, arrival });
+            }
+        }
+    }
+
+    /// Swaps an arrival's parts into the request. A second call gives them back.
+    fn lend(&mut self, arrival: &mut Arrival) {
+        std::mem::swap(self.request.method_mut(), &mut arrival.method);
+        if let Some(uri) = &mut arrival.uri {
+            std::mem::swap(self.request.uri_mut(), uri);
+        } else {
+            *self.request.uri_mut() = Uri::default();
+        }
+        match &mut arrival.given {
             Some(given) => std::mem::swap(self.request.headers_mut(), &mut given.headers),
             None => self.request.headers_mut().clear(),
         }
         let extensions = self.request.extensions_mut();
-        match peer.map(|peer| SocketAddr::new(peer, 0)) {
+        match arrival.peer.map(|peer| SocketAddr::new(peer, 0)) {
             Some(peer) => *extensions.get_or_insert(peer) = peer,
             None => extensions.clear(),
         }
-        let given = given.as_deref().unwrap_or(&self.nothing_given);
-        let decision = self.engine.decide(&Recorded {
-            request: call_of(&self.request),
-            has_path,
-            given,
-            applied: &self.applied,
-        });
-        match decision {
-            Decision::Pass(entry) => {
-                self.schedule(now + latency, Pending::End { entry, failed });
-                self.record(number, Verdict::Pass);
-            }
-            Decision::Wait(waiting) => {
-                let wait = waiting.remaining();
-                self.schedule(
-                    now + wait,
-                    Pending::Resume { waiting, wait, latency, failed, number },
-                );
-            }
-            Decision::Refuse(refusal) => self.record(number, Verdict::Refuse(refusal)),
-            Decision::Fetch(_) => {
-                return Err(io::Error::other("an engine with no Redis asked for a fetch"));
-            }
-        }
-        self.print(output)
     }
 
     pub(super) fn finish(mut self, output: &mut impl Write) -> io::Result<Totals> {
@@ -161,15 +178,9 @@ impl Player {
             let ((at, ..), pending) = first.remove_entry();
             self.set_clock(at);
             match pending {
-                Pending::End { mut entry, failed } => entry.answered(failed, false),
-                Pending::Resume { waiting, wait, latency, failed, number } => {
-                    match waiting.resume() {
-                        Ok(entry) => {
-                            self.schedule(at + latency, Pending::End { entry, failed });
-                            self.record(number, Verdict::Wait(wait));
-                        }
-                        Err(refusal) => self.record(number, Verdict::Refuse(refusal)),
-                    }
+                Pending::End { mut entry, failed } => entry.answered(failed),
+                Pending::Resume { waiting, wait, arrival } => {
+                    self.decide(arrival, Some((*waiting, wait)))
                 }
             }
         }

@@ -4,27 +4,19 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::active::{ActiveRule, Blueprint, Common, RuleState, Stage};
+use super::active::{ActiveRule, RuleState};
+use super::common::Common;
 use super::gates;
-use crate::cluster::{Connector, Divisible, Link, LinkEvents, Shared, Status};
 use crate::event::Event;
 use crate::matching::Index;
 use crate::refusal::Label;
-use crate::rule::{self, Cluster, Key, PathPattern, RedisUrls, RuleSet, Scope, ValidRule};
+use crate::rule::{Cluster, Http, Key, PathPattern, RedisUrls, RuleSet, Scope, ValidRule};
 use crate::stats::Shape;
-use crate::strategy::access::{Forbid, Lists};
-use crate::strategy::breaker::Breaker;
-use crate::strategy::bucket::Bucket;
-use crate::strategy::concurrency::Concurrency;
-use crate::strategy::queue::Queue;
-use crate::strategy::stocked_window::StockedWindow;
-use crate::strategy::warm_up::{Heater, Ramp};
-use crate::strategy::window::{BUCKETS, KEYED_BUCKETS, Window};
-use crate::strategy::{AnyStore, Keyed, Limiter, Limits, Single, Strategy};
+use crate::store::cluster::{ClusterRule, Connector, Link, LinkEvents, Status};
+use crate::store::{Factory, Options};
 use crate::time::SECOND;
 
 const MAX_KEYS: u32 = 1_000_000;
-const MAX_RESOURCES: usize = 10_000;
 
 pub(super) struct Compiled {
     pub(super) set: Arc<RuleSet>,
@@ -34,7 +26,7 @@ pub(super) struct Compiled {
     /// The places of those with a key table.
     pub(super) keyed: Vec<usize>,
     pub(super) shape: Shape,
-    pub(super) max_resources: usize,
+    pub(super) http: Arc<Http>,
     pub(super) connection: Option<Connection>,
 }
 
@@ -81,24 +73,22 @@ impl Compiled {
         let states = inherit(&set, old);
         let mut rules = Vec::with_capacity(set.rules.len());
         for (place, (spec, state)) in set.rules.iter().zip(states).enumerate() {
-            let builder = Builder { spec, set: &set, connection: connection.as_ref(), common };
-            rules.push(Arc::new(builder.build(place, state.unwrap_or_default())));
+            let state = state.unwrap_or_default();
+            rules.push(Arc::new(activate(spec, place, state, &set, connection.as_ref(), common)));
         }
         let old_gates = old.map_or(&[][..], Self::gates);
         rules.extend(gates::build(&set.overload, set.rules.len(), old_gates, common));
 
         common.pressure.configure(&set.overload);
-        let memory = set.rules.iter().map(|rule| rule.strategy.memory()).max().unwrap_or(0);
+        let memory = set.rules.iter().map(|rule| rule.profile.memory).max().unwrap_or(0);
         common.timeline.set_horizon(memory.max(set.stats.length()).max(SECOND));
-        let has_table = |place: &usize| set.rules[*place].key.is_some() && !rules[*place].per_route;
+        let has_table =
+            |place: &usize| set.rules[*place].key.is_some() && !rules[*place].per_resource;
         Self {
             index: Index::new(&set, reserved),
             keyed: (0..set.rules.len()).filter(has_table).collect(),
             shape: Shape::new(&set.stats),
-            max_resources: set
-                .stats
-                .max_resources
-                .map_or(MAX_RESOURCES + set.rules.len(), |max| max as usize),
+            http: Arc::new(set.http.clone()),
             rules,
             connection,
             set,
@@ -143,121 +133,42 @@ fn inherit(set: &RuleSet, old: Option<&Compiled>) -> Vec<Option<Arc<RuleState>>>
     states
 }
 
-struct Builder<'a> {
-    spec: &'a Arc<ValidRule>,
-    set: &'a RuleSet,
-    connection: Option<&'a Connection>,
-    common: &'a Arc<Common>,
-}
-
-type Make<S> = fn(&Limits<S>, &mut AnyStore) -> Box<dyn Limiter>;
-
-impl Builder<'_> {
-    fn build(&self, place: usize, state: Arc<RuleState>) -> ActiveRule {
-        use rule::Strategy as Written;
-        let spec = self.spec;
-        let ramp = Ramp { cold: spec.strategy.cold_share() };
-        let buckets = if self.has_table() { KEYED_BUCKETS } else { BUCKETS };
-        // An override has the same strategy as its rule, so it is read the same way.
-        macro_rules! limits {
-            ($variant:ident, $written:ident => $limits:expr) => {
-                self.limits($limits, |other| {
-                    if let Written::$variant($written) = other { Some($limits) } else { None }
-                })
-            };
-        }
-        let (stage, blueprint) = match &spec.strategy {
-            Written::Window(it) => {
-                let limits = limits!(Window, it => Window::new(it.rate, it.buckets.unwrap_or(buckets), ramp));
-                (Stage::Rate, self.shareable(limits, StockedWindow::boxed))
-            }
-            Written::Bucket(it) => (
-                Stage::Rate,
-                self.shareable(
-                    limits!(Bucket, it => Bucket::new(it.rate, it.capacity(), ramp)),
-                    Single::boxed,
-                ),
-            ),
-            Written::Queue(it) => (
-                Stage::Queue,
-                self.shareable(limits!(Queue, it => Queue::new(it, ramp)), Single::boxed),
-            ),
-            Written::Concurrency(it) => (
-                Stage::Permit,
-                self.local(
-                    limits!(Concurrency, it => Concurrency { limit: it.limit.into() }),
-                    Single::boxed,
-                ),
-            ),
-            Written::Breaker(it) => {
-                let (common, rule) = (Arc::clone(self.common), Arc::clone(&spec.id));
-                let notify =
-                    Arc::new(move |state| common.emit(&Event::Breaker { rule: &rule, state }));
-                let limits =
-                    Limits { notify: Some(notify), ..limits!(Breaker, it => Breaker::new(it)) };
-                (Stage::Breaker, self.local(limits, Single::boxed))
-            }
-            Written::Access(_) => (
-                Stage::Judge,
-                Box::new(|_: &mut AnyStore| Box::new(Forbid) as Box<dyn Limiter>) as Blueprint,
-            ),
-        };
-        ActiveRule {
-            place,
-            label: Label {
-                id: Arc::clone(&spec.id),
-                status: spec.status,
-                message: spec.message.clone(),
-            },
-            spec: Some(Arc::clone(spec)),
-            stage,
-            shadow: spec.is_shadow(),
-            per_route: spec.key.is_some() && !self.has_table(),
-            heater: spec
-                .strategy
-                .pace()
-                .and_then(|(rate, warm_up)| Some(Heater::new(rate, warm_up?, ramp))),
-            lists: spec.access.as_ref().map(|access| Box::new(Lists::new(access))),
-            blueprint,
-            state,
-        }
-    }
-
-    fn has_table(&self) -> bool {
-        self.spec.key.is_some() && (self.spec.key_parts() != [Key::Route] || self.spec.is_cluster())
-    }
-
-    fn limits<S>(&self, usual: S, read: impl Fn(&rule::Strategy) -> Option<S>) -> Limits<S> {
-        let overrides = self.spec.overridden.iter().filter_map(|(text, strategy)| {
-            Some((
-                self.common.fingerprints.of_written(self.spec.key_parts(), text),
-                read(strategy)?,
-            ))
-        });
-        Limits {
-            overrides: (!self.spec.overridden.is_empty()).then(|| Arc::new(overrides.collect())),
-            max_keys: self.spec.max_keys.unwrap_or(MAX_KEYS) as usize,
-            ..Limits::new(usual)
-        }
-    }
-
-    fn local<S: Strategy>(&self, limits: Limits<S>, single: Make<S>) -> Blueprint {
-        let make: Make<S> = if self.has_table() { Keyed::boxed } else { single };
-        Box::new(move |store: &mut AnyStore| make(&limits, store))
-    }
-
-    fn shareable<S: Divisible>(&self, limits: Limits<S>, single: Make<S>) -> Blueprint {
-        let Some(connection) = self.connection.filter(|_| self.spec.is_cluster()) else {
-            return self.local(limits, single);
-        };
-        let shared = Arc::new(Shared {
-            rule: Arc::clone(&self.spec.id),
-            link: Arc::clone(&connection.link),
-            status: Arc::clone(&connection.status),
-            timeline: self.common.timeline.clone(),
-            on_outage: self.spec.on_outage.or(self.set.cluster.on_outage).unwrap_or_default(),
-            per_node: self.spec.cluster == Some(Scope::PerNode),
-        });
-        Box::new(move |store| shared.limiter(&limits, store))
+fn activate(
+    spec: &Arc<ValidRule>,
+    place: usize,
+    state: Arc<RuleState>,
+    set: &RuleSet,
+    connection: Option<&Connection>,
+    common: &Arc<Common>,
+) -> ActiveRule {
+    let per_resource = spec.key_parts() == [Key::Route] && !spec.is_cluster();
+    let overrides = spec
+        .overridden
+        .iter()
+        .map(|(text, strategy)| (common.fingerprints.of_written(spec.key_parts(), text), strategy));
+    let share = |connection: &Connection| ClusterRule {
+        id: Arc::clone(&spec.id),
+        link: Arc::clone(&connection.link),
+        status: Arc::clone(&connection.status),
+        timeline: Arc::clone(&common.timeline),
+        on_outage: spec.on_outage.or(set.cluster.on_outage).unwrap_or_default(),
+        per_node: spec.cluster == Some(Scope::PerNode),
+    };
+    let (listeners, id) = (Arc::clone(common), Arc::clone(&spec.id));
+    let options = Options {
+        max_keys: (spec.key.is_some() && !per_resource)
+            .then(|| spec.max_keys.unwrap_or(MAX_KEYS) as usize),
+        overrides: overrides.collect(),
+        notify: Some(Arc::new(move |state| listeners.emit(&Event::Breaker { rule: &id, state }))),
+        cluster: connection.filter(|_| spec.is_cluster()).map(share).map(Arc::new),
+    };
+    let (id, message) = (Arc::clone(&spec.id), spec.message.clone());
+    ActiveRule {
+        place,
+        label: Arc::new(Label { id, status: spec.status, message }),
+        spec: Some(Arc::clone(spec)),
+        per_resource,
+        factory: Factory::new(&spec.strategy, &options),
+        state,
     }
 }

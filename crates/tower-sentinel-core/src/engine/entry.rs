@@ -1,271 +1,226 @@
-//! An admitted call. Dropping it releases what it took, on every path.
+//! An admitted call. Dropping it is the one ending, which releases what it took.
 
-use std::any::Any;
+use std::fmt;
 use std::sync::Arc;
 
-use super::binding::{Binding, Hold, route_name};
-use super::claim::Claim;
-use super::record::{NO_OWNER, Phase, Record, this_thread};
-use crate::call::Outcome;
-use crate::refusal::Quota;
-use crate::rule::Method;
-use crate::stats::{Counter, Writer};
-use crate::strategy::{Interest, Progress};
+use smallvec::SmallVec;
+
+use super::charge::Charge;
+use super::route::Route;
+use crate::refusal::Balance;
+use crate::stats::Counter;
+use crate::strategy::{Interest, Outcome, Progress};
 use crate::time::Timestamp;
 
 /// An admitted call. Its outcome is recorded when it drops: cancelled unless told otherwise, and
 /// failed if the thread is panicking. The default is the entry of an excluded path, which holds
 /// and records nothing.
 #[derive(Default)]
-pub struct Entry(Option<Box<Record>>);
+pub struct Entry {
+    route: Option<Arc<Route>>,
+    started: Timestamp,
+    is_answered: bool,
+    outcome: Outcome,
+    taken: Taken,
+}
 
-impl Binding {
-    /// Adds what a call must carry: the chosen claims that are held to its end, and its quotas.
-    pub(super) fn keep(
-        &self,
-        claims: &[Claim],
-        now: Timestamp,
-        chosen: impl Fn(&Claim) -> bool,
-        record: &mut Record,
-    ) {
-        let held =
-            claims.iter().filter(|claim| self.slot(&claim.hold).stage.is_held() && chosen(claim));
-        record.holds.extend(held.map(|claim| claim.hold));
-        if self.http().ratelimit_headers == Some(true) {
-            record.quotas.extend(
-                claims
-                    .iter()
-                    .filter(|claim| claim.is_taken)
-                    .filter_map(|claim| self.quota(claim, now)),
-            );
-        }
-    }
+/// What a call carries of its rules.
+#[derive(Default)]
+pub(super) struct Taken {
+    holds: SmallVec<[Hold; 2]>,
+    balances: Option<Box<Balances>>,
+}
 
-    #[inline(never)]
-    fn tell(&self, holds: &mut [Hold], progress: &Progress, now: Timestamp) {
-        let is_failure = matches!(progress, Progress::Ended(Outcome::Failure));
-        for hold in holds {
-            if hold.interest == Interest::Watching
-                || (hold.interest == Interest::OnlyFailure && is_failure)
-            {
-                let claim = self.claim(*hold);
-                hold.interest =
-                    self.slot(hold).limiter.observe(&self.ask(&claim, now), hold.ticket, progress);
+/// By rule. Boxed by its owner, as few entries have any.
+struct Balances(Vec<(Arc<str>, Balance)>);
+
+/// A rule that wants to hear how the call goes on.
+struct Hold {
+    key: u64,
+    ticket: Timestamp,
+    place: u32,
+    cost: u32,
+    interest: Interest,
+}
+
+impl Taken {
+    #[inline]
+    pub(super) fn add(&mut self, route: &Route, charges: &[Charge<'_>]) {
+        for charge in charges {
+            let Some(grant) = charge.grant else { continue };
+            let (active, place) = (&charge.rule.active, charge.place as u32);
+            let (key, cost, interest) =
+                (charge.claim.key, charge.claim.cost, active.factory.interest);
+            if interest != Interest::Nothing {
+                self.holds.push(Hold { key, ticket: grant.ticket, place, cost, interest });
+            }
+            if let Some(balance) = charge.balance(&route.http) {
+                let all = self.balances.get_or_insert_with(|| Box::new(Balances(Vec::new())));
+                all.0.push((Arc::clone(&active.label.id), balance));
             }
         }
-    }
-
-    #[inline(always)]
-    fn writer(&self, owner: u64) -> Writer<'_> {
-        if owner == this_thread() { self.shard.as_owner() } else { self.resource.as_guest() }
     }
 }
 
-impl Record {
-    #[inline(always)]
-    fn answered(&mut self, failed: bool, is_streaming: bool) {
-        let (Some(binding), Phase::Unanswered) = (&self.binding, self.phase) else { return };
-        let now = binding.now();
-        let latency = binding.timeline.elapsed(self.at, now);
-        binding.writer(self.owner).count_latency(latency);
-        if !self.holds.is_empty() {
-            binding.tell(&mut self.holds, &Progress::Answered { latency, failed }, now);
+impl Hold {
+    fn tell(&mut self, route: &Route, progress: Progress, now: Timestamp) {
+        if self.interest.covers(progress) {
+            let limiter = &route.rules[self.place as usize].limiter;
+            self.interest =
+                limiter.observe(&route.claim(now, self.key, self.cost), self.ticket, progress);
         }
-        self.at = now;
-        // Servers drop a body of known length without polling it to its end, so only a stream that
-        // is dropped early counts as cancelled.
-        (self.phase, self.outcome) = match (is_streaming, failed) {
-            (false, false) => (Phase::Answered, Outcome::Success),
-            (false, true) => (Phase::Answered, Outcome::Failure),
-            (true, false) => (Phase::Streaming, Outcome::Cancelled),
-            (true, true) => (Phase::Streaming, Outcome::Failure),
-        };
-    }
-
-    fn end(mut self: Box<Self>) {
-        if std::thread::panicking() {
-            self.outcome = Outcome::Failure;
-        }
-        if self.phase == Phase::Unanswered && self.outcome != Outcome::Cancelled {
-            self.answered(self.outcome == Outcome::Failure, false);
-        }
-        if let Some(binding) = &self.binding {
-            let now = if self.phase == Phase::Answered { self.at } else { binding.now() };
-            if !self.holds.is_empty() {
-                let progress = match self.phase {
-                    Phase::Unanswered => {
-                        Progress::Dropped { after: binding.timeline.elapsed(self.at, now) }
-                    }
-                    Phase::Disregarded => Progress::Dropped { after: 0 },
-                    Phase::Answered | Phase::Streaming => Progress::Ended(self.outcome),
-                };
-                binding.tell(&mut self.holds, &progress, now);
-            }
-            binding.writer(self.owner).count(match self.outcome {
-                Outcome::Success => Counter::Succeeded,
-                Outcome::Failure => Counter::Failed,
-                Outcome::Cancelled => Counter::Cancelled,
-            });
-        }
-        self.holds.clear();
-        self.quotas.clear();
-        (self.attachment, self.owner) = (None, this_thread());
-        self.recycle();
     }
 }
 
 impl Entry {
-    /// A call that holds nothing, and passes on the thread that it came on.
-    #[inline(always)]
-    pub(super) fn bare(binding: Arc<Binding>, at: Timestamp) -> Self {
-        binding.shard.as_owner().count(Counter::Passed);
-        Self::begin(Record::spare(), binding.is_plain, binding, at)
-    }
-
-    pub(super) fn new(
-        mut record: Box<Record>,
-        binding: Arc<Binding>,
-        at: Timestamp,
-        is_on_owner: bool,
-    ) -> Self {
-        if !is_on_owner {
-            record.owner = NO_OWNER;
+    #[inline]
+    pub(super) fn start(route: Arc<Route>, taken: Taken, now: Timestamp) -> Self {
+        route.recorder.at(now).count(Counter::Passed);
+        Self {
+            route: Some(route),
+            started: now,
+            is_answered: false,
+            outcome: Outcome::Cancelled,
+            taken,
         }
-        binding.writer(record.owner).count(Counter::Passed);
-        let is_plain = binding.is_plain && record.holds.is_empty() && record.quotas.is_empty();
-        Self::begin(record, is_plain, binding, at)
-    }
-
-    #[inline(always)]
-    fn begin(
-        mut record: Box<Record>,
-        is_plain: bool,
-        binding: Arc<Binding>,
-        at: Timestamp,
-    ) -> Self {
-        (record.at, record.is_plain, record.has_yielded) = (at, is_plain, false);
-        (record.outcome, record.phase) = (Outcome::Cancelled, Phase::Unanswered);
-        record.binding = Some(binding);
-        Self(Some(record))
-    }
-
-    #[inline(always)]
-    fn binding(&self) -> Option<&Binding> {
-        self.0.as_ref()?.binding.as_deref()
-    }
-
-    /// Whether the call's path is excluded.
-    #[inline(always)]
-    pub fn is_excluded(&self) -> bool {
-        self.0.is_none()
     }
 
     /// Sets the outcome to record if the entry is dropped now, and returns the one before.
-    #[inline(always)]
+    #[inline]
     pub fn set_outcome(&mut self, outcome: Outcome) -> Outcome {
-        self.0.as_mut().map_or(outcome, |record| std::mem::replace(&mut record.outcome, outcome))
+        std::mem::replace(&mut self.outcome, outcome)
     }
 
-    /// The call waits for something, so it is cancelled if dropped, and its latency is its own.
-    #[inline(always)]
-    pub fn yielded(&mut self) {
-        if let Some(record) = &mut self.0 {
-            (record.outcome, record.has_yielded) = (Outcome::Cancelled, true);
+    /// The response's head is here, and the call goes on. This fixes its latency and sets its
+    /// outcome, and a bad head counts at once.
+    pub fn answered(&mut self, failed: bool) {
+        self.outcome = if failed { Outcome::Failure } else { Outcome::Success };
+        if let Some(route) = self.route.take() {
+            self.answer(&route, route.common.timeline.now());
+            self.route = Some(route);
         }
     }
 
-    /// The response's head is here. This fixes the latency, and a bad head counts at once.
-    #[inline(never)]
-    pub fn answered(&mut self, failed: bool, is_streaming: bool) {
-        if let Some(record) = &mut self.0 {
-            record.answered(failed, is_streaming);
+    #[inline]
+    fn answer(&mut self, route: &Route, now: Timestamp) {
+        if !std::mem::replace(&mut self.is_answered, true) {
+            let latency = route.common.timeline.elapsed(self.started, now);
+            route.recorder.at(now).count_latency(latency);
+            self.tell(route, Progress::Answered { latency, outcome: self.outcome }, now);
         }
     }
 
-    /// Whether nothing but the statistics needs to hear how the call goes on.
-    #[inline(always)]
-    pub fn is_plain(&self) -> bool {
-        self.0.as_ref().is_some_and(|record| record.is_plain)
+    #[inline]
+    fn tell(&mut self, route: &Route, progress: Progress, now: Timestamp) {
+        self.taken.holds.iter_mut().for_each(|hold| hold.tell(route, progress, now));
     }
 
-    /// The whole response is here: the same as [`answered`](Self::answered) and a drop, but quicker.
-    #[inline(never)]
-    pub fn finish(mut self, failed: bool) {
-        let Some(record) =
-            self.0.take_if(|record| record.is_plain && record.owner == this_thread())
-        else {
-            return self.answered(failed, false);
+    fn end(&mut self, route: &Route) {
+        let now = route.common.timeline.now();
+        if std::thread::panicking() {
+            self.outcome = Outcome::Failure;
+        }
+        let progress = if self.outcome == Outcome::Cancelled && !self.is_answered {
+            Progress::Dropped { after: route.common.timeline.elapsed(self.started, now) }
+        } else {
+            self.answer(route, now);
+            Progress::Ended(self.outcome)
         };
-        if let Some(binding) = &record.binding {
-            let writer = binding.shard.as_owner();
-            writer.count_latency(binding.shard.sample(!record.has_yielded, || {
-                binding.timeline.elapsed(record.at, binding.now())
-            }));
-            writer.count(if failed { Counter::Failed } else { Counter::Succeeded });
-        }
-        record.recycle();
+        self.tell(route, progress, now);
+        route.recorder.at(now).count(match self.outcome {
+            Outcome::Success | Outcome::Unreported => Counter::Succeeded,
+            Outcome::Failure => Counter::Failed,
+            Outcome::Cancelled => Counter::Cancelled,
+        });
     }
 
     /// Ends a call that says nothing about the service, such as one that another layer refused.
     pub fn disregard(mut self) {
-        if let Some(record) = &mut self.0 {
-            (record.phase, record.outcome) = (Phase::Disregarded, Outcome::Cancelled);
-        }
+        (self.outcome, self.started) = (Outcome::Cancelled, Timestamp::NEVER);
     }
 
-    /// What is left of the budgets that the call took from, if the `RateLimit` headers are on.
-    #[inline(always)]
-    pub fn quotas(&self) -> &[Quota] {
-        self.0.as_ref().map_or(&[], |record| &record.quotas)
+    /// The connection has become a WebSocket or the like. For all rules but those that [hold
+    /// it](Self::holds_connections), the call has ended well.
+    pub fn upgraded(&mut self) {
+        self.answered(false);
+        let Some(route) = &self.route else { return };
+        let now = route.common.timeline.now();
+        self.taken.holds.retain(|hold| {
+            let stays = route.rules[hold.place as usize].holds_connections();
+            if !stays {
+                hold.tell(route, Progress::Ended(Outcome::Success), now);
+            }
+            stays
+        });
     }
 
-    /// Carries something of the caller's until the call ends.
-    pub fn attach(&mut self, attachment: Arc<dyn Any + Send + Sync>) {
-        if let Some(record) = &mut self.0 {
-            (record.attachment, record.is_plain) = (Some(attachment), false);
-        }
+    /// Whether a rule counts the call for as long as an upgraded connection stays open.
+    #[inline]
+    pub fn holds_connections(&self) -> bool {
+        let holds =
+            |route: &Route, hold: &Hold| route.rules[hold.place as usize].holds_connections();
+        self.is(|route| self.taken.holds.iter().any(|hold| holds(route, hold)))
     }
 
-    /// What was [attached](Self::attach).
-    #[inline(always)]
-    pub fn attachment<T: Any>(&self) -> Option<&T> {
-        self.0.as_ref()?.attachment.as_ref()?.downcast_ref()
+    #[inline]
+    fn is(&self, holds: impl FnOnce(&Route) -> bool) -> bool {
+        self.route.as_deref().is_some_and(holds)
+    }
+
+    /// Whether it records nothing, as on an excluded path.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.route.is_none()
+    }
+
+    /// Whether the call must be followed to the end of its body, however short that is.
+    #[inline]
+    pub fn ends_with_body(&self) -> bool {
+        self.is(|route| route.ends_with_body)
     }
 
     /// Whether it is a gRPC call.
-    #[inline(always)]
+    #[inline]
     pub fn is_grpc(&self) -> bool {
-        self.binding().is_some_and(|binding| binding.is_grpc)
+        self.is(|route| route.is_grpc)
     }
 
     /// Whether calls made while serving this one must know that they are.
-    #[inline(always)]
+    #[inline]
     pub fn is_entrance(&self) -> bool {
-        self.binding().is_some_and(|binding| binding.is_entrance)
+        self.is(|route| route.is_entrance)
     }
 
     /// Whether this is a gRPC method that has no name of its own yet.
-    #[inline(always)]
+    #[inline]
     pub fn is_unnamed(&self) -> bool {
-        self.binding().is_some_and(|binding| binding.is_unnamed)
+        self.is(|route| route.is_unnamed)
     }
 
-    /// Makes the gRPC method at `path` a resource, now that the server has shown that it exists.
+    /// Makes the gRPC method at `path` a resource, now that the server has answered it with OK.
     pub fn learn_name(&self, path: &str) {
-        if let Some(binding) = self.binding().filter(|_| !path.contains(['{', '}'])) {
-            binding.common.registry.get_or_add(
-                &route_name(Method::POST, &binding.host, path),
-                binding.compiled.max_resources,
-            );
-        }
+        self.route.iter().for_each(|route| route.learn(path));
+    }
+
+    /// What is left of each rule's budget, if the `RateLimit` headers are on.
+    #[inline]
+    pub fn balances(&self) -> &[(Arc<str>, Balance)] {
+        self.taken.balances.as_ref().map_or(&[], |balances| &balances.0)
     }
 }
 
 impl Drop for Entry {
-    #[inline(always)]
+    #[inline]
     fn drop(&mut self) {
-        if let Some(record) = self.0.take() {
-            record.end();
+        if let Some(route) = self.route.take() {
+            self.end(&route);
         }
+    }
+}
+
+impl fmt::Debug for Entry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let resource = self.route.as_deref().map(Route::name);
+        f.debug_struct("Entry").field("resource", &resource).finish_non_exhaustive()
     }
 }

@@ -2,27 +2,12 @@
 
 use std::sync::Arc;
 
-use super::active::{ActiveRule, Blueprint, Common, Stage};
-
+use super::active::ActiveRule;
+use super::common::Common;
 use crate::overload::{CpuGate, Downstream, SchedulerGate, System};
 use crate::refusal::Label;
-use crate::rule::Overload;
-use crate::strategy::concurrency::Concurrency;
-use crate::strategy::stocked_window::StockedWindow;
-use crate::strategy::warm_up::Ramp;
-use crate::strategy::window::{BUCKETS, Window};
-use crate::strategy::{Limiter, Limits, Single, Strategy};
-
-const DOWNSTREAM: &str = "overload: downstream";
-
-fn single<S: Strategy>(strategy: S) -> Blueprint {
-    let limits = Limits::new(strategy);
-    Box::new(move |store| Single::boxed(&limits, store))
-}
-
-fn stateless(gate: impl Limiter + Clone + 'static) -> Blueprint {
-    Box::new(move |_| Box::new(gate.clone()))
-}
+use crate::rule::{Concurrency, Overload, Strategy, Window};
+use crate::store::{Factory, Options};
 
 pub(super) fn build(
     settings: &Overload,
@@ -32,54 +17,32 @@ pub(super) fn build(
 ) -> Vec<Arc<ActiveRule>> {
     let pressure = || Arc::clone(&common.pressure);
     let adaptive = || (settings.adaptive == Some(true)).then(pressure);
-    let window = |rate| {
-        let limits = Limits::new(Window::new(rate, BUCKETS, Ramp::FLAT));
-        Box::new(move |store: &mut _| StockedWindow::boxed(&limits, store)) as Blueprint
-    };
+    let plain = |strategy| Factory::new(&strategy, &Options::default());
+    let Overload { max_rate, max_in_flight, max_latency, max_cpu, max_load, .. } = *settings;
     let gates = [
-        ("overload: scheduler", Stage::Judge, adaptive().map(SchedulerGate).map(stateless)),
-        (DOWNSTREAM, Stage::Permit, adaptive().map(Downstream).map(single)),
-        ("overload: max_rate", Stage::Rate, settings.max_rate.map(window)),
+        ("scheduler", adaptive().map(SchedulerGate).map(Factory::stateless)),
+        ("downstream", adaptive().map(Downstream).map(Factory::single)),
+        ("max_rate", max_rate.map(Window::new).map(Strategy::Window).map(plain)),
         (
-            "overload: max_in_flight",
-            Stage::Permit,
-            settings.max_in_flight.map(|max| single(Concurrency { limit: max.into() })),
+            "max_in_flight",
+            max_in_flight.map(Concurrency::new).map(Strategy::Concurrency).map(plain),
         ),
-        (
-            "overload: max_latency",
-            Stage::Permit,
-            settings.max_latency.map(|max| single(System::MaxLatency(max.0))),
-        ),
-        (
-            "overload: max_cpu",
-            Stage::Judge,
-            settings.max_cpu.map(|_| stateless(CpuGate(pressure()))),
-        ),
-        (
-            "overload: max_load",
-            Stage::Permit,
-            settings.max_load.map(|_| single(System::MaxLoad(pressure()))),
-        ),
+        ("max_latency", max_latency.map(|max| Factory::single(System::MaxLatency(max.0)))),
+        ("max_cpu", max_cpu.map(|_| Factory::stateless(CpuGate(pressure())))),
+        ("max_load", max_load.map(|_| Factory::single(System::MaxLoad(pressure())))),
     ];
-    let wanted =
-        gates.into_iter().filter_map(|(id, stage, blueprint)| Some((id, stage, blueprint?)));
-    let build = |(offset, (id, stage, blueprint)): (usize, (&str, Stage, Blueprint))| {
+    let wanted = gates.into_iter().filter_map(|(name, factory)| Some((name, factory?)));
+    let build = |((name, factory), place): ((&str, Factory), usize)| {
+        let id: Arc<str> = format!("overload: {name}").into();
+        let before = old.iter().find(|gate| gate.label.id == id);
         Arc::new(ActiveRule {
-            place: first_place + offset,
-            label: Label { id: id.into(), status: None, message: None },
+            place,
+            label: Arc::new(Label { id, status: None, message: None }),
             spec: None,
-            stage,
-            shadow: false,
-            per_route: id == DOWNSTREAM,
-            heater: None,
-            lists: None,
-            blueprint,
-            state: old
-                .iter()
-                .find(|gate| &*gate.label.id == id)
-                .map(|gate| Arc::clone(&gate.state))
-                .unwrap_or_default(),
+            per_resource: name == "downstream",
+            factory,
+            state: before.map(|gate| Arc::clone(&gate.state)).unwrap_or_default(),
         })
     };
-    wanted.enumerate().map(build).collect()
+    wanted.zip(first_place..).map(build).collect()
 }

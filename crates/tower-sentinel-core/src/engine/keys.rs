@@ -1,141 +1,95 @@
-//! A call's key: reading its parts, and reducing them to a fingerprint.
+//! Reading one rule's key from one call.
 
 use std::borrow::Cow;
-use std::fmt::Write;
-use std::hash::{BuildHasher, Hasher, RandomState};
-use std::net::{Ipv4Addr, Ipv6Addr};
 
-use crate::call::{Address, Call, IPV4_GROUPS, KeyValue};
-use crate::rule::{
-    Http, Key, MissingKey, Network, PathPattern, Segment, ValidRule, decode, segments,
-};
+use super::fingerprint::{Fingerprints, Part};
+use super::route::Route;
+use crate::call::{Call, KeyValue, Target};
+use crate::matching::Spellings;
+use crate::rule::{Key, MissingKey, PathPattern, Segment, ValidRule, decode, segments};
+use crate::strategy::Caller;
 
 const SHOWN_CHARS: usize = 80;
+/// A masked value keeps its first few letters only if it is long.
+const MASK: (usize, usize) = (4, 20);
 
-/// One part of one call's key.
-enum Part<'a> {
-    /// An IPv4 address or an IPv6 /64.
-    Address(u64),
-    NoAddress,
-    Value(KeyValue<'a>),
+/// What a call lacks of all that a rule goes by.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Lacks {
+    pub(super) address: bool,
+    pub(super) value: bool,
+    /// A value that no CORS preflight carries.
+    pub(super) credential: bool,
 }
 
-/// Secret-keyed, so that callers cannot pick keys that collide.
-pub(super) struct Fingerprints {
-    texts: RandomState,
-    secrets: [u64; 3],
+impl Lacks {
+    pub(super) fn is_any(self) -> bool {
+        self.address || self.value
+    }
 }
 
-impl Fingerprints {
-    pub(super) fn new() -> Self {
-        let texts = RandomState::new();
-        Self { secrets: [0u8, 1, 2].map(|seed| texts.hash_one(seed) | 1), texts }
-    }
-
-    /// A permutation, so two addresses never share a fingerprint.
-    #[inline]
-    fn scramble(&self, word: u64) -> u64 {
-        let [first, second, third] = self.secrets;
-        let word = (word ^ first).wrapping_mul(second);
-        let word = (word ^ word >> 32).wrapping_mul(third);
-        word ^ word >> 32
-    }
-
-    #[inline]
-    pub(super) fn of_address(&self, address: Address) -> u64 {
-        self.scramble(address.group)
-    }
-
-    fn extend(&self, so_far: u64, part: &Part<'_>) -> u64 {
-        let word = match part {
-            Part::Address(group) => *group,
-            Part::NoAddress | Part::Value(KeyValue::Missing) => self.secrets[1],
-            Part::Value(KeyValue::Ambiguous) => self.secrets[2],
-            Part::Value(KeyValue::Present(bytes)) => {
-                let mut hasher = self.texts.build_hasher();
-                hasher.write(bytes);
-                hasher.finish()
-            }
-        };
-        self.scramble(so_far ^ word)
-    }
-
-    /// The fingerprint of a key as `overrides` spells it.
-    pub(super) fn of_written(&self, keys: &[Key], text: &str) -> u64 {
-        keys.iter().zip(text.splitn(keys.len(), '|')).fold(0, |so_far, (key, text)| {
-            match (key, text.parse::<Network>()) {
-                (Key::Ip, Ok(network)) => {
-                    self.extend(so_far, &Part::Address(Address::from(network.0.addr()).group))
-                }
-                _ => self.extend(so_far, &Part::Value(present(text))),
-            }
-        })
-    }
+pub(super) struct KeyReader<'a, C> {
+    pub(super) call: &'a C,
+    pub(super) caller: &'a Caller<'a>,
+    pub(super) paths: &'a Spellings<'a>,
+    pub(super) route: &'a Route,
+    pub(super) rule: &'a ValidRule,
 }
 
 fn present(text: &str) -> KeyValue<'_> {
     KeyValue::Present(text.as_bytes().into())
 }
 
-/// Why a keyed rule does not apply to a call.
-pub(super) enum Exempt {
-    Skipped,
-    /// Lumping all clients into one budget would be an outage.
-    NoAddress,
-}
-
-/// Reads one rule's key from one call.
-pub(super) struct KeyReader<'a, C> {
-    pub(super) call: &'a C,
-    pub(super) rule: &'a ValidRule,
-    pub(super) http: &'a Http,
-    pub(super) route: &'a str,
-    pub(super) template: Option<&'a PathPattern>,
-}
-
 impl<'a, C: Call> KeyReader<'a, C> {
+    #[inline]
     fn part(&self, key: &Key) -> Part<'a> {
+        match (key, self.caller.address) {
+            (Key::Ip, Some(address)) => Part::Address(address.into()),
+            _ => Part::Value(self.value(key)),
+        }
+    }
+
+    fn value(&self, key: &Key) -> KeyValue<'a> {
         let call = self.call;
-        Part::Value(match key {
-            Key::Ip => {
-                return call
-                    .ip(self.http)
-                    .map_or(Part::NoAddress, |address| Part::Address(address.group));
-            }
-            Key::Route => present(self.route),
-            Key::Template => match (call.target().name, self.template) {
-                (Some(name), _) => present(name),
-                (None, Some(template))
-                    if !template.is_open_ended() || call.target().template.is_some() =>
-                {
-                    present(&template.path)
+        match key {
+            Key::Ip => KeyValue::Missing,
+            Key::Route => present(self.route.name()),
+            Key::Template => match (call.target(), &self.route.template) {
+                (Target { name: Some(name), .. }, _) => present(name),
+                (target, Some(own)) if !own.is_open_ended() || target.template.is_some() => {
+                    present(&own.path)
                 }
-                (None, _) => KeyValue::Present(decode(call.path())),
+                _ => KeyValue::Present(decode(self.paths.iter().next().unwrap_or_default())),
             },
-            Key::Origin => KeyValue::from(call.origin(self.http)),
+            Key::Origin => self.caller.origin.as_deref().map_or(KeyValue::Missing, present),
             Key::Path(name) => self.param(|pattern| {
                 pattern.params().find(|param| param.0 == name).map(|param| param.1)
             }),
             Key::Arg(number) => match call.args() {
-                Some(args) => KeyValue::from(
-                    nth(args.len(), *number)
-                        .and_then(|at| args.get(at)?.as_deref())
-                        .map(Cow::Borrowed),
-                ),
+                Some(args) => nth(args.len(), *number)
+                    .and_then(|at| args.get(at)?.as_deref())
+                    .map_or(KeyValue::Missing, present),
                 None => self.param(|pattern| {
                     let named = || pattern.params().filter(|param| !param.0.is_empty());
                     named().nth(nth(named().count(), *number)?).map(|param| param.1)
                 }),
             },
-            Key::Header(_) | Key::Query(_) | Key::Cookie(_) | Key::Custom(_) => call.value(key),
-        })
+            Key::Header(_) | Key::Query(_) | Key::Cookie(_) | Key::Custom(_) => {
+                match call.value(key) {
+                    KeyValue::Present(value) => KeyValue::Present(key.canonical(value)),
+                    other => other,
+                }
+            }
+        }
     }
 
-    /// The parameter that `find` picks from the rule's pattern, or else from the route's template.
+    /// The parameter that `find` picks from the rule's pattern, or else from the route's template,
+    /// in the plainest spelling of the path that fits.
     fn param(&self, find: impl Fn(&PathPattern) -> Option<usize>) -> KeyValue<'a> {
-        let path = self.call.path();
-        let value = self.rule.pattern.path().into_iter().chain(self.template).find_map(|pattern| {
+        let mut patterns = self.rule.pattern.path().into_iter().chain(&self.route.template);
+        let value = patterns.find_map(|pattern| {
             let place = find(pattern)?;
+            let path = self.paths.plainest(|path| pattern.fits(path));
             match pattern.segments[place] {
                 Segment::Rest(_) => path.splitn(place + 2, '/').nth(place + 1),
                 _ => segments(path)?.nth(place),
@@ -144,76 +98,60 @@ impl<'a, C: Call> KeyReader<'a, C> {
         value.map_or(KeyValue::Missing, |text| KeyValue::Present(decode(text)))
     }
 
-    pub(super) fn fingerprint(&self, fingerprints: &Fingerprints) -> Result<u64, Exempt> {
-        let filter = self.rule.key_filter.as_ref();
-        let skips = self.rule.missing_key == Some(MissingKey::Skip) || filter.is_some();
-        let (mut fingerprint, mut is_ambiguous) = (0, false);
+    /// The key's fingerprint, and whether the rule wants a call with that key.
+    #[inline]
+    pub(super) fn read(&self, fingerprints: &Fingerprints, lacks: &mut Lacks) -> (u64, bool) {
+        let (mut fingerprint, mut is_missing, mut is_ambiguous) = (0, false, false);
         for key in self.rule.key_parts() {
             let part = self.part(key);
-            match part {
-                Part::NoAddress => return Err(Exempt::NoAddress),
-                Part::Value(KeyValue::Missing) if skips => return Err(Exempt::Skipped),
-                Part::Value(KeyValue::Ambiguous) => is_ambiguous = true,
-                _ => {}
+            if let Part::Value(KeyValue::Missing) = part {
+                is_missing = true;
+                lacks.value = true;
+                lacks.address |= *key == Key::Ip;
+                lacks.credential |= key.is_credential();
             }
+            is_ambiguous |= matches!(part, Part::Value(KeyValue::Ambiguous));
             fingerprint = fingerprints.extend(fingerprint, &part);
         }
-        if let Some(filter) = filter.filter(|_| !is_ambiguous) {
-            let mut text = String::new();
-            self.write(&mut text, |text, _, value| text.push_str(value));
-            if !filter.is_match(text.as_bytes()) {
-                return Err(Exempt::Skipped);
-            }
-        }
-        Ok(fingerprint)
+        let is_wanted = match &self.rule.key_filter {
+            None => !is_missing || self.rule.missing_key != Some(MissingKey::Skip),
+            Some(_) if is_missing || is_ambiguous => !is_missing,
+            Some(filter) => filter.is_match(self.text(|_, value| value.into()).as_bytes()),
+        };
+        (fingerprint, is_wanted)
     }
 
-    fn write(&self, text: &mut String, write_value: impl Fn(&mut String, &Key, &str)) {
-        for (place, key) in self.rule.key_parts().iter().enumerate() {
-            text.push_str(if place > 0 { "|" } else { "" });
-            // Writing to a `String` cannot fail.
-            let _ = match self.part(key) {
-                Part::Address(group) if group & IPV4_GROUPS == IPV4_GROUPS => {
-                    write!(text, "{}", Ipv4Addr::from_bits(group as u32))
-                }
-                Part::Address(group) => {
-                    write!(text, "{}/64", Ipv6Addr::from_bits(u128::from(group) << 64))
-                }
-                Part::NoAddress | Part::Value(KeyValue::Missing) => text.write_str("(missing)"),
-                Part::Value(KeyValue::Ambiguous) => text.write_str("(ambiguous)"),
-                Part::Value(KeyValue::Present(bytes)) => {
-                    write_value(text, key, &String::from_utf8_lossy(&bytes));
-                    Ok(())
-                }
-            };
-        }
+    fn text(&self, show: impl Fn(&Key, &str) -> String) -> String {
+        let part = |key| match self.part(key) {
+            Part::Address(client) => client.to_string(),
+            Part::Value(KeyValue::Missing) => "(missing)".to_owned(),
+            Part::Value(KeyValue::Ambiguous) => "(ambiguous)".to_owned(),
+            Part::Value(KeyValue::Present(bytes)) => show(key, &String::from_utf8_lossy(&bytes)),
+        };
+        self.rule.key_parts().iter().map(part).collect::<Vec<_>>().join("|")
     }
 
-    /// The key for people to read. With a `mask`, what may be secret is replaced by that tag, and
-    /// only a long value keeps its first letters.
-    pub(super) fn describe(&self, text: &mut String, mask: Option<u16>) {
-        self.write(text, |text, key, value| match mask.filter(|_| key.may_be_secret()) {
+    /// The key for people to read. With a `mask`, what may be secret is replaced by that tag.
+    pub(super) fn describe(&self, mask: Option<u16>) -> String {
+        self.text(|key, value| match mask.filter(|_| key.may_be_secret()) {
             Some(tag) => {
-                text.extend(value.chars().take(if value.chars().nth(19).is_some() {
-                    4
-                } else {
-                    0
-                }));
-                let _ = write!(text, "…{tag:04x}");
+                let kept = value.chars().nth(MASK.1 - 1).map_or(0, |_| MASK.0);
+                format!("{}…{tag:04x}", value.chars().take(kept).collect::<String>())
             }
-            None => text.extend(value.chars().take(SHOWN_CHARS)),
-        });
+            None => value.chars().take(SHOWN_CHARS).collect(),
+        })
     }
 
-    /// The key in a spelling that is the same on every node, and differs for different keys.
+    /// The key in a spelling that is the same on every node, and differs for different keys. Redis
+    /// keys are made from it, so it must not change.
     pub(super) fn encode(&self) -> Vec<u8> {
         let mut encoded = Vec::new();
         for key in self.rule.key_parts() {
             let (tag, bytes): (u8, Cow<'_, [u8]>) = match self.part(key) {
-                Part::NoAddress | Part::Value(KeyValue::Missing) => (0, Cow::default()),
+                Part::Value(KeyValue::Missing) => (0, Cow::default()),
                 Part::Value(KeyValue::Ambiguous) => (1, Cow::default()),
                 Part::Value(KeyValue::Present(bytes)) => (2, bytes),
-                Part::Address(group) => (3, group.to_be_bytes().to_vec().into()),
+                Part::Address(client) => (3, client.0.to_be_bytes().to_vec().into()),
             };
             encoded.push(tag);
             encoded.extend((bytes.len() as u64).to_be_bytes());

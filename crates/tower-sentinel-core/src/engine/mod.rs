@@ -1,51 +1,53 @@
 //! The engine: it compiles rules, decides, and records.
 
 mod active;
-mod binding;
-mod cache;
-mod claim;
+mod attempt;
+mod charge;
+mod common;
 mod compile;
 mod decide;
 mod entry;
+mod fingerprint;
 mod gates;
+mod housekeeping;
 mod keys;
-mod record;
+mod lookup;
+mod naming;
 mod report;
-mod settle;
-mod shortcut;
+mod route;
 mod waiting;
 
-use std::cell::RefCell;
+use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use std::sync::atomic::Ordering::Relaxed;
 
 use arc_swap::ArcSwap;
-use crossbeam_utils::CachePadded;
 pub use decide::Decision;
 pub use entry::Entry;
-use thread_local::ThreadLocal;
-pub use waiting::{Fetch, Waiting};
+pub use waiting::Waiting;
 
-use self::active::Common;
-use self::cache::Cache;
+use self::common::Common;
 use self::compile::{Compiled, Connection};
-use crate::clock::{Clock, Timeline};
-use crate::cluster::Connector;
+use self::housekeeping::Housekeeping;
+use self::lookup::Lookup;
+use self::route::Route;
+use self::waiting::Earlier;
+use crate::call::Call;
+use crate::clock::Clock;
 use crate::event::Event;
+use crate::matching::Spellings;
 use crate::overload::Pressure;
 use crate::rule::{PathPattern, RuleSet};
-use crate::stats::ReloadStats;
+use crate::stats::{ReloadStats, Second, Stats};
+use crate::store::cluster::Connector;
 use crate::sync::Mutex;
+use crate::time::{SECOND, Timestamp};
 
 /// Rules, their state, and the statistics of every resource.
 pub struct Engine {
     common: Arc<Common>,
-    timeline: Timeline,
-    current: ArcSwap<Compiled>,
-    /// Raised after `current` is replaced, so a thread that sees it also sees the new rules.
-    generation: AtomicU64,
-    caches: ThreadLocal<CachePadded<RefCell<Cache>>>,
-    threads: AtomicU32,
+    current: ArcSwap<Lookup>,
+    housekeeping: Housekeeping,
     connector: Option<Connector>,
     /// Requests never take this lock.
     admin: Mutex<Admin>,
@@ -55,8 +57,6 @@ pub struct Engine {
 struct Admin {
     reserved: Vec<PathPattern>,
     reloads: ReloadStats,
-    /// Kept until the next reload, so that no request is the one to free it.
-    retired: Option<Arc<Compiled>>,
 }
 
 impl Engine {
@@ -69,22 +69,81 @@ impl Engine {
     ) -> Self {
         let (common, rules) = (Arc::new(Common::new(clock)), rules.into());
         let connection = Connection::for_rules(&rules, None, connector, &common);
+        let compiled = Compiled::new(rules, &[], None, connection, &common);
         Self {
-            current: ArcSwap::from_pointee(Compiled::new(rules, &[], None, connection, &common)),
-            timeline: common.timeline.clone(),
+            current: ArcSwap::from_pointee(Lookup::new(compiled, &common)),
             common,
-            generation: AtomicU64::new(0),
-            caches: ThreadLocal::new(),
-            threads: AtomicU32::new(0),
+            housekeeping: Housekeeping::default(),
             connector,
             admin: Mutex::default(),
         }
     }
 
+    /// Decides by every rule that applies. If any refuses, the call spends nothing from the others.
+    #[inline]
+    pub fn decide(&self, call: &impl Call) -> Decision {
+        self.decide_after(call, None, Earlier::Nothing)
+    }
+
+    /// Decides the same call again, once its wait is over.
+    pub fn resume(&self, call: &impl Call, waiting: Waiting) -> Decision {
+        let (route, earlier) = waiting.end();
+        // A call that has had its turn stays under the rules that gave it.
+        let route = matches!(earlier, Earlier::Turn(_)).then_some(route);
+        self.decide_after(call, route, earlier)
+    }
+
+    fn decide_after(
+        &self,
+        call: &impl Call,
+        route: Option<Arc<Route>>,
+        earlier: Earlier,
+    ) -> Decision {
+        let target = call.target();
+        let paths = Spellings::new(call.path(), call.routed_path(), target.template);
+        let Some(route) = route.or_else(|| self.current.load().route(&target, &paths)) else {
+            return Decision::Pass(Entry::default());
+        };
+        let now = self.common.timeline.now();
+        self.keep_house(now);
+        decide::decide(route, call, &paths, earlier, now)
+    }
+
+    #[inline]
+    fn keep_house(&self, now: Timestamp) {
+        if self.housekeeping.is_own_turn(now) {
+            self.housekeeping.run(&self.current.load_full().compiled, &self.common, now);
+        }
+    }
+
+    /// Everything that has been measured. Requests go on while it is read.
+    pub fn stats(&self) -> Stats {
+        let (current, now) = (self.current.load_full(), self.common.timeline.now());
+        self.keep_house(now);
+        let Compiled { rules, shape, connection, .. } = &current.compiled;
+        let mut resources: Vec<_> =
+            self.common.registry.all().iter().map(|it| it.report(now, *shape)).collect();
+        resources.sort_by_cached_key(|resource| Arc::clone(&resource.name));
+        Stats {
+            second: now.0 / SECOND,
+            resources,
+            rules: rules.iter().map(|rule| report::of_rule(rule, now)).collect(),
+            reloads: self.admin.lock().reloads.clone(),
+            overload: self.common.pressure.report(),
+            cluster: connection.as_ref().map(|connection| connection.status.report()),
+        }
+    }
+
+    /// The seconds of the last minute in which `resource` saw traffic, oldest first.
+    pub fn history(&self, resource: &str) -> Option<Vec<Second>> {
+        let (now, shape) = (self.common.timeline.now(), self.current.load().compiled.shape);
+        Some(self.common.registry.get(resource)?.history(now, shape))
+    }
+
     /// Replaces the rules at once. Those that keep their identity keep their state.
     pub fn replace(&self, rules: impl Into<Arc<RuleSet>>) {
         let (rules, mut admin) = (rules.into(), self.admin.lock());
-        self.install(rules, &mut admin);
+        self.install(rules, &admin);
         admin.reloads.applied += 1;
         admin.reloads.error = None;
     }
@@ -115,31 +174,26 @@ impl Engine {
     pub fn reserve(&self, paths: impl IntoIterator<Item = PathPattern>) {
         let mut admin = self.admin.lock();
         admin.reserved.extend(paths);
-        self.install(self.rules(), &mut admin);
+        self.install(self.rules(), &admin);
     }
 
-    fn install(&self, rules: Arc<RuleSet>, admin: &mut Admin) {
-        let old = self.current.load_full();
-        let connection =
-            Connection::for_rules(&rules, old.connection.as_ref(), self.connector, &self.common);
-        let new =
-            Arc::new(Compiled::new(rules, &admin.reserved, Some(&old), connection, &self.common));
-        self.current.store(Arc::clone(&new));
-        self.generation.fetch_add(1, Ordering::Release);
-        if let Some(before) = &old.connection
-            && !new
-                .connection
-                .as_ref()
-                .is_some_and(|after| Arc::ptr_eq(&before.status, &after.status))
-        {
-            before.link.close();
-        }
-        admin.retired = Some(old);
+    /// The old rules and their routes go here, unless a call is being looked up in them just now.
+    fn install(&self, rules: Arc<RuleSet>, admin: &Admin) {
+        let (old, common) = (self.current.load_full(), &self.common);
+        let before = old.compiled.connection.as_ref();
+        let after = Connection::for_rules(&rules, before, self.connector, common);
+        let is_kept = |it: &&Connection| {
+            after.as_ref().is_some_and(|new| Arc::ptr_eq(&it.status, &new.status))
+        };
+        let unused = before.filter(|before| !is_kept(before));
+        let compiled = Compiled::new(rules, &admin.reserved, Some(&old.compiled), after, common);
+        self.current.store(Arc::new(Lookup::new(compiled, common)));
+        unused.inspect(|connection| connection.link.close());
     }
 
     /// The rules in force.
     pub fn rules(&self) -> Arc<RuleSet> {
-        Arc::clone(&self.current.load().set)
+        Arc::clone(&self.current.load().compiled.set)
     }
 
     /// Calls `listener` with every event, on the thread where it happens.
@@ -152,16 +206,23 @@ impl Engine {
         &self.common.pressure
     }
 
-    /// Stops masking refused keys that may be secrets, for traffic that the reader has anyway.
-    pub fn reveal_keys(&self) {
-        self.common.reveals_keys.store(true, Ordering::Relaxed);
+    /// For recorded traffic: refused keys are not masked, since the reader has them anyway, and a
+    /// missing address is no error, since a log may leave it out.
+    pub fn set_replaying(&self) {
+        self.common.is_replay.store(true, Relaxed);
     }
 }
 
 impl Drop for Engine {
     fn drop(&mut self) {
-        if let Some(connection) = &self.current.load().connection {
+        if let Some(connection) = &self.current.load().compiled.connection {
             connection.link.close();
         }
+    }
+}
+
+impl fmt::Debug for Engine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Engine").finish_non_exhaustive()
     }
 }

@@ -1,146 +1,132 @@
-//! Calls that cannot go on yet: they wait for a queue, or for Redis.
+//! Calls that cannot go on yet: they wait for their turn in a queue, or for Redis.
 
-use std::pin::Pin;
+use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::task::{Context, Poll};
+use std::task::{Poll, Waker};
 use std::time::Duration;
 
+use smallvec::SmallVec;
+
 use super::active::RuleState;
-use super::binding::Binding;
-use super::claim::{Claim, Claims};
-use super::entry::Entry;
-use super::record::Record;
-use super::settle::Stop;
+use super::attempt::Attempt;
+use super::charge::Charge;
+use super::entry::Taken;
+use super::route::Route;
 use crate::call::Call;
-use crate::cluster::{Answer, Ticket};
-use crate::refusal::{Reason, Refusal, Retry};
 use crate::stats::Counter;
+use crate::store::Pending;
+use crate::strategy::Answer;
 use crate::time::{Nanos, Timestamp};
 
-/// A queued call. If it is dropped, its slot stays unused.
+/// A call that waits. If it is dropped, its turn stays unused.
 pub struct Waiting {
-    binding: Arc<Binding>,
+    route: Arc<Route>,
     until: Timestamp,
-    /// Holds the permits still to take. `None` once the call has resumed.
-    record: Option<Box<Record>>,
-    /// The queues that count it as waiting.
-    queues: smallvec::SmallVec<[u32; 2]>,
+    /// The places of the queues that count it as waiting.
+    queues: SmallVec<[u32; 2]>,
+    /// `Nothing` once the call has resumed.
+    earlier: Earlier,
+}
+
+/// What a call brings along from its last decision.
+#[derive(Default)]
+pub(super) enum Earlier {
+    #[default]
+    Nothing,
+    Fetch(Fetch),
+    /// What it took on arrival.
+    Turn(Taken),
 }
 
 impl Waiting {
-    pub(super) fn new(
-        binding: Arc<Binding>,
-        claims: &[Claim],
+    pub(super) fn for_turn(
+        route: Arc<Route>,
+        charges: &[Charge<'_>],
+        taken: Taken,
         now: Timestamp,
         wait: Nanos,
-    ) -> Self {
-        binding.shard.as_owner().count(Counter::Queued);
-        let queued = claims.iter().filter(|claim| claim.is_queued).inspect(|claim| {
-            binding.slot(&claim.hold).rule.state.waiting.fetch_add(1, Relaxed);
-        });
-        let queues = queued.map(|claim| claim.hold.slot).collect();
-        let mut record = Record::spare();
-        binding.keep(claims, now, |_| true, &mut record);
-        Self { record: Some(record), binding, until: now + wait, queues }
-    }
-
-    /// How much of the wait is left.
-    pub fn remaining(&self) -> Duration {
-        self.until.since(self.binding.timeline.now())
-    }
-
-    /// Waits on an injected clock that can wake tasks. With `None`, use a timer.
-    pub fn poll_clock(&self, context: &mut Context<'_>) -> Option<Poll<()>> {
-        if self.remaining().is_zero() {
-            return Some(Poll::Ready(()));
-        }
-        self.binding.timeline.wake_at(self.until, context.waker()).then_some(Poll::Pending)
-    }
-
-    /// Ends the wait. The call now takes its permits and passes its breakers, which may refuse it.
-    pub fn resume(mut self) -> Result<Entry, Refusal> {
-        let mut record = self.record.take().unwrap_or_else(Record::spare);
-        let (binding, now) = (&self.binding, self.binding.now());
-        let mut claims: Claims = record.holds.drain(..).map(|hold| binding.claim(hold)).collect();
-        let refuse = |claim: &Claim, reason: Reason, retry: Retry| {
-            binding.refuse(binding.slot(&claim.hold), reason, retry, now)
+    ) -> Box<Self> {
+        route.recorder.at(now).count(Counter::Queued);
+        let is_queued =
+            |it: &&Charge<'_>| it.is_enforced() && it.grant.is_some_and(|it| it.wait > 0);
+        let join = |charge: &Charge<'_>| {
+            charge.rule.active.state.waiting.fetch_add(1, Relaxed);
+            charge.place as u32
         };
-        // Permits are never in Redis and never queue, so they are taken or refused.
-        if let Err(Stop::Refused(place, reason, retry)) =
-            binding.settle(&mut claims, now, &|claim, reason, retry| {
-                drop(refuse(claim, reason, retry))
-            })
-        {
-            binding.resource.as_guest().count(Counter::Refused);
-            return Err(refuse(&claims[place], reason, retry));
-        }
-        binding.keep(&claims, now, |claim| claim.is_taken, &mut record);
-        Ok(Entry::new(record, Arc::clone(binding), now, false))
+        let queues = charges.iter().filter(is_queued).map(join).collect();
+        Box::new(Self { route, until: now + wait, queues, earlier: Earlier::Turn(taken) })
+    }
+
+    pub(super) fn for_redis(route: Arc<Route>, fetch: Fetch) -> Box<Self> {
+        let (until, queues) = Default::default();
+        Box::new(Self { route, until, queues, earlier: Earlier::Fetch(fetch) })
+    }
+
+    /// How long it is until its turn.
+    pub fn remaining(&self) -> Duration {
+        self.until.since(self.route.common.timeline.now())
+    }
+
+    /// Whether the wait is over. `None` means that nothing will wake the task: use a timer for
+    /// what [remains](Self::remaining).
+    pub fn poll(&self, waker: &Waker) -> Option<Poll<()>> {
+        let is_pending = match &self.earlier {
+            Earlier::Fetch(fetch) => fetch.asked.iter().any(|it| it.2.poll(waker).is_pending()),
+            _ if self.remaining().is_zero() => false,
+            _ => self.route.common.timeline.wake_at(self.until, waker).then_some(true)?,
+        };
+        Some(if is_pending { Poll::Pending } else { Poll::Ready(()) })
+    }
+
+    pub(super) fn end(mut self) -> (Arc<Route>, Earlier) {
+        (Arc::clone(&self.route), std::mem::take(&mut self.earlier))
     }
 }
 
 impl Drop for Waiting {
     fn drop(&mut self) {
-        for &slot in &self.queues {
-            self.binding.slots[slot as usize].rule.state.waiting.fetch_sub(1, Relaxed);
+        for &place in &self.queues {
+            self.route.rules[place as usize].active.state.waiting.fetch_sub(1, Relaxed);
         }
-        if self.record.is_some() {
-            self.binding.now();
-            self.binding.resource.as_guest().count(Counter::Abandoned);
+        if !matches!(self.earlier, Earlier::Nothing) {
+            self.route.recorder.at(self.route.common.timeline.now()).count(Counter::Abandoned);
         }
     }
 }
 
-/// A call that waits for Redis, holding nothing. It is ready within the cluster's timeout or so.
-pub struct Fetch {
-    pub(super) round: u8,
+impl fmt::Debug for Waiting {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Waiting").field("resource", &self.route.name()).finish_non_exhaustive()
+    }
+}
+
+/// A call's questions to Redis. It holds nothing meanwhile.
+#[derive(Default)]
+pub(super) struct Fetch {
+    pub(super) rounds: u8,
     /// By rule and key. The rule's state stands for it, since a reload may come between.
-    tickets: Vec<(Arc<RuleState>, u64, Arc<Ticket>)>,
+    asked: Vec<(Arc<RuleState>, u64, Arc<Pending>)>,
 }
 
 impl Fetch {
+    /// Asks for the charges that need it, and keeps the answers that came before.
     pub(super) fn new(
-        binding: &Binding,
-        claims: &[Claim],
-        call: &impl Call,
-        now: Timestamp,
-        earlier: Option<&Self>,
+        attempt: &Attempt<'_, impl Call>,
+        charges: &[Charge<'_>],
+        earlier: Option<Self>,
     ) -> Self {
-        let mut tickets = earlier.map(|earlier| earlier.tickets.clone()).unwrap_or_default();
-        for claim in claims.iter().filter(|claim| claim.is_dry) {
-            let slot = binding.slot(&claim.hold);
-            let key = || {
-                slot.rule
-                    .spec
-                    .as_ref()
-                    .map(|spec| binding.key_reader(spec, call).encode())
-                    .unwrap_or_default()
-            };
-            let ticket = slot.limiter.fetch(&binding.ask(claim, now), &key);
-            tickets.extend(
-                ticket.map(|ticket| (Arc::clone(&slot.rule.state), claim.hold.key, ticket)),
-            );
+        let Self { rounds, mut asked } = earlier.unwrap_or_default();
+        for Charge { rule, claim, .. } in charges.iter().filter(|charge| charge.needs_fetch()) {
+            let key = rule.spec().map(|spec| attempt.key_reader(spec).encode()).unwrap_or_default();
+            let pending = rule.limiter.fetch(claim, &key);
+            asked.extend(pending.map(|it| (Arc::clone(&rule.active.state), claim.key, it)));
         }
-        Self { round: earlier.map_or(1, |earlier| earlier.round.saturating_add(1)), tickets }
+        Self { rounds: rounds.saturating_add(1), asked }
     }
 
-    pub(super) fn answer(&self, binding: &Binding, claim: &Claim) -> Option<Answer> {
-        let state = &binding.slot(&claim.hold).rule.state;
-        let own = self
-            .tickets
-            .iter()
-            .rfind(|(rule, key, _)| Arc::ptr_eq(rule, state) && *key == claim.hold.key)?;
-        own.2.answer()
-    }
-}
-
-impl Future for Fetch {
-    type Output = ();
-
-    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
-        let is_pending =
-            self.tickets.iter().any(|(.., ticket)| ticket.poll(context.waker()).is_pending());
-        if is_pending { Poll::Pending } else { Poll::Ready(()) }
+    pub(super) fn answer(&self, charge: &Charge<'_>) -> Option<Answer> {
+        let (state, key) = (&charge.rule.active.state, charge.claim.key);
+        self.asked.iter().rfind(|it| Arc::ptr_eq(&it.0, state) && it.1 == key)?.2.answer()
     }
 }

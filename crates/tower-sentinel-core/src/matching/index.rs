@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
+use super::spellings::Spellings;
 use super::trie::{Matches, Trie};
 use crate::call::{Direction, Target};
 use crate::priority::Priority;
 use crate::rule::{PathPattern, Pattern, RuleSet, ValidRule};
 
 /// What it means that a call fits a pattern.
-pub(crate) enum Mark {
+pub(crate) enum Purpose {
     /// It is the resource of the rule at this place.
     Subject(usize),
     /// The rule at this place counts it.
@@ -19,22 +20,24 @@ pub(crate) enum Mark {
     Entrance,
     Route(PathPattern),
     Included,
-    Excluded {
-        is_literal: bool,
-    },
+    Excluded,
     Shed(Priority),
+    /// It names no host, so the rule at this place, which is for one, cannot judge it.
+    Hostless(usize),
 }
 
-impl Mark {
-    fn excluded(path: &PathPattern) -> Self {
-        Self::Excluded { is_literal: path.params().next().is_none() }
+impl Purpose {
+    /// Whether fitting spares a call something, so that another spelling must not be enough.
+    fn is_privilege(&self) -> bool {
+        matches!(self, Self::Excluded | Self::Shed(Priority::Last | Priority::Never))
     }
 }
 
 #[derive(Default)]
 pub(crate) struct Index {
-    marks: Vec<Mark>,
+    purposes: Vec<Purpose>,
     any: Vec<u32>,
+    hostless: Vec<u32>,
     paths: Trie,
     excluded: Trie,
     names: HashMap<Box<str>, Vec<u32>>,
@@ -48,42 +51,46 @@ impl Index {
         let mut index = Self { excluded: Trie::undecoded(), ..Self::default() };
         let enabled = |(_, rule): &(usize, &Arc<ValidRule>)| rule.is_enabled();
         for (place, rule) in set.rules.iter().enumerate().filter(enabled) {
-            index.add(&rule.pattern, Mark::Subject(place));
+            index.add(&rule.pattern, Purpose::Subject(place));
+            if let Pattern::Host { .. } = rule.pattern {
+                let id = index.number(Purpose::Hostless(place));
+                index.hostless.push(id);
+            }
             if let Some(counted) = &rule.counted {
-                index.add(counted, Mark::Counted(place));
+                index.add(counted, Purpose::Counted(place));
             }
             if let Some(entrance) = &rule.entrance {
-                index.add(entrance, Mark::Entrance);
+                index.add(entrance, Purpose::Entrance);
             }
         }
-        let mut add_paths = |texts: &[String], mark: &dyn Fn(&PathPattern) -> Mark| {
+        let mut add_paths = |texts: &[String], purpose: &dyn Fn(&PathPattern) -> Purpose| {
             for path in texts.iter().filter_map(|text| text.parse::<PathPattern>().ok()) {
-                index.add_path(&path, mark(&path));
+                index.add_path(&path, purpose(&path));
             }
         };
-        add_paths(&set.http.routes, &|path| Mark::Route(path.clone()));
-        add_paths(&set.http.include, &|_| Mark::Included);
-        add_paths(&set.http.exclude, &Mark::excluded);
-        add_paths(&set.overload.shed_first, &|_| Mark::Shed(Priority::First));
-        add_paths(&set.overload.shed_last, &|_| Mark::Shed(Priority::Last));
-        add_paths(&set.overload.never_shed, &|_| Mark::Shed(Priority::Never));
-        reserved.iter().for_each(|path| index.add_path(path, Mark::excluded(path)));
+        add_paths(&set.http.routes, &|path| Purpose::Route(path.clone()));
+        add_paths(&set.http.include, &|_| Purpose::Included);
+        add_paths(&set.http.exclude, &|_| Purpose::Excluded);
+        add_paths(&set.overload.shed_first, &|_| Purpose::Shed(Priority::First));
+        add_paths(&set.overload.shed_last, &|_| Purpose::Shed(Priority::Last));
+        add_paths(&set.overload.never_shed, &|_| Purpose::Shed(Priority::Never));
+        reserved.iter().for_each(|path| index.add_path(path, Purpose::Excluded));
         index
     }
 
-    fn number(&mut self, mark: Mark) -> u32 {
-        self.marks.push(mark);
-        self.marks.len() as u32 - 1
+    fn number(&mut self, purpose: Purpose) -> u32 {
+        self.purposes.push(purpose);
+        self.purposes.len() as u32 - 1
     }
 
-    fn add_path(&mut self, path: &PathPattern, mark: Mark) {
-        let excludes = matches!(mark, Mark::Excluded { .. });
-        let id = self.number(mark);
+    fn add_path(&mut self, path: &PathPattern, purpose: Purpose) {
+        let excludes = matches!(purpose, Purpose::Excluded);
+        let id = self.number(purpose);
         if excludes { &mut self.excluded } else { &mut self.paths }.insert(path, id);
     }
 
-    fn add(&mut self, pattern: &Pattern, mark: Mark) {
-        let id = self.number(mark);
+    fn add(&mut self, pattern: &Pattern, purpose: Purpose) {
+        let id = self.number(purpose);
         match pattern {
             Pattern::Any => self.any.push(id),
             Pattern::Path(path) => self.paths.insert(path, id),
@@ -95,11 +102,29 @@ impl Index {
         }
     }
 
-    pub(crate) fn mark(&self, id: u32) -> &Mark {
-        &self.marks[id as usize]
+    pub(crate) fn purpose(&self, id: u32) -> &Purpose {
+        &self.purposes[id as usize]
     }
 
-    pub(crate) fn find(&self, target: &Target<'_>, path: &str, found: &mut Matches) {
+    pub(crate) fn len(&self) -> usize {
+        self.purposes.len()
+    }
+
+    pub(crate) fn find(&self, target: &Target<'_>, paths: &Spellings<'_>, found: &mut Matches) {
+        self.find_spelling(target, paths.sent, found);
+        for (place, path) in paths.others.iter().enumerate() {
+            let mut more = Matches::new();
+            self.find_spelling(target, path, &mut more);
+            if place == 0 && paths.is_respelt {
+                found.retain(|id| !self.purpose(*id).is_privilege() || more.contains(id));
+            }
+            found.extend(more.into_iter().filter(|id| !self.purpose(*id).is_privilege()));
+            found.sort_unstable();
+            found.dedup();
+        }
+    }
+
+    fn find_spelling(&self, target: &Target<'_>, path: &str, found: &mut Matches) {
         let (name, inbound_path) = match target.direction {
             Direction::Inbound => {
                 self.any.iter().for_each(|id| found.push(*id));
@@ -108,6 +133,9 @@ impl Index {
                 (target.name, path)
             }
             Direction::Outbound => {
+                if target.host.is_empty() && target.name.is_none() {
+                    found.extend_from_slice(&self.hostless);
+                }
                 if let Some(paths) = self.hosts.get(target.host) {
                     paths.find(target.method, path, found);
                 }
@@ -123,17 +151,5 @@ impl Index {
                 found.push(*id);
             }
         }
-    }
-
-    /// Whether no pattern looks at an inbound request's path.
-    pub(crate) fn ignores_paths(&self) -> bool {
-        self.regexes.is_empty() && self.paths.is_empty() && self.excluded.is_empty()
-    }
-
-    /// Whether all inbound paths that fit `template` fit the same patterns.
-    pub(crate) fn is_constant_over(&self, template: &PathPattern) -> bool {
-        (self.regexes.is_empty() || template.params().next().is_none())
-            && self.paths.is_constant_over(template)
-            && self.excluded.is_constant_over(template)
     }
 }

@@ -1,8 +1,9 @@
 //! Finding the patterns that fit a call, in time that does not grow with their number.
 
 mod index;
-mod scan;
+mod spellings;
 mod trie;
 
-pub(crate) use index::{Index, Mark};
+pub(crate) use index::{Index, Purpose};
+pub use spellings::Spellings;
 pub(crate) use trie::Matches;

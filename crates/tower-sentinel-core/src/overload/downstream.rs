@@ -13,7 +13,7 @@ use super::in_flight::InFlight;
 use super::recheck::{self, Recheck};
 use super::{Pressure, SHED};
 use crate::priority::Priority;
-use crate::strategy::{Ask, Denial, Interest, Progress, Strategy};
+use crate::strategy::{Algorithm, Claim, Commit, Denial, Interest, Outcome, Progress};
 use crate::time::{MILLISECOND, Nanos, SECOND, Timestamp, seconds};
 
 const SHORTEST_ROUND: Nanos = 100 * MILLISECOND;
@@ -36,7 +36,7 @@ const SAMPLE: u64 = 1 << 63;
 pub(crate) struct Downstream(pub(crate) Arc<Pressure>);
 
 #[derive(Debug, Default)]
-pub(crate) struct Route {
+pub(crate) struct RouteLoad {
     in_flight: InFlight,
     baseline: Option<f64>,
     round: Round,
@@ -115,7 +115,7 @@ fn with_headroom(calls: f64) -> f64 {
     (calls + calls.sqrt()).max(LOWEST_LIMIT)
 }
 
-impl Route {
+impl RouteLoad {
     fn end_round(&mut self, now: Timestamp) -> Option<(Summary, f64, bool)> {
         let Round { start, admitted, refused, answered, given_up, latency, slow, rechecked } =
             self.round;
@@ -223,17 +223,20 @@ impl Limit {
     }
 }
 
-impl Strategy for Downstream {
-    type State = Route;
+impl Algorithm for Downstream {
+    type State = RouteLoad;
 
-    fn check(&self, route: &mut Route, ask: &Ask<'_>) -> Result<Nanos, Denial> {
+    const COMMIT: Commit = Commit::OnStart;
+    const INTEREST: Interest = Interest::Everything;
+
+    fn check(&self, route: &mut RouteLoad, claim: &Claim<'_>) -> Result<Nanos, Denial> {
         let patience = route.baseline.map_or(f64::INFINITY, |baseline| 1.0 + 4.0 * baseline);
-        route.in_flight.age(ask.now, (patience * SECOND as f64) as Nanos);
+        route.in_flight.age(claim.now, (patience * SECOND as f64) as Nanos);
         let (Some(limit), Some(baseline)) = (&mut route.limit, &mut route.baseline) else {
             return Ok(0);
         };
-        limit.follow_rechecks(baseline, &self.0, ask.now);
-        let lowered = limit.recheck.as_ref().and_then(|recheck| recheck.limit(ask.now));
+        limit.follow_rechecks(baseline, &self.0, claim.now);
+        let lowered = limit.recheck.as_ref().and_then(|recheck| recheck.limit(claim.now));
         route.round.rechecked |= lowered.is_some();
         if route.in_flight.count() < lowered.unwrap_or(limit.calls).round() {
             return Ok(0);
@@ -242,39 +245,40 @@ impl Strategy for Downstream {
         Err(SHED)
     }
 
-    fn commit(&self, route: &mut Route, ask: &Ask<'_>) -> Timestamp {
+    fn commit(&self, route: &mut RouteLoad, claim: &Claim<'_>) -> Timestamp {
         if route.in_flight.count() == 0.0
-            && (route.round.admitted == 0 || ask.now - route.round.start > 2 * LONGEST_ROUND)
+            && (route.round.admitted == 0 || claim.now - route.round.start > 2 * LONGEST_ROUND)
         {
-            route.round = Round { start: ask.now, ..Round::default() };
+            route.round = Round { start: claim.now, ..Round::default() };
         }
-        let admitted = route.in_flight.add(ask.now);
+        let admitted = route.in_flight.add(claim.now);
         route.round.admitted += 1;
         let recheck = route.limit.as_mut().and_then(|limit| limit.recheck.as_mut());
         Timestamp(
             admitted.0
-                | if recheck.is_some_and(|recheck| recheck.admit(ask.now)) { SAMPLE } else { 0 },
+                | if recheck.is_some_and(|recheck| recheck.admit(claim.now)) { SAMPLE } else { 0 },
         )
     }
 
-    fn undo(&self, route: &mut Route, ask: &Ask<'_>, ticket: Timestamp) {
-        self.observe(route, ask, ticket, Progress::Dropped { after: 0 });
+    fn undo(&self, route: &mut RouteLoad, claim: &Claim<'_>, ticket: Timestamp) {
+        self.observe(route, claim, ticket, Progress::Dropped { after: 0 });
     }
 
     fn observe(
         &self,
-        route: &mut Route,
-        ask: &Ask<'_>,
+        route: &mut RouteLoad,
+        claim: &Claim<'_>,
         ticket: Timestamp,
         progress: Progress,
     ) -> Interest {
         let (admitted, is_sample) = (Timestamp(ticket.0 & !SAMPLE), ticket.0 & SAMPLE != 0);
         route.in_flight.remove(admitted);
-        let target = route.baseline.map(|baseline| target(baseline, ask.terms.priority));
+        let target = route.baseline.map(|baseline| target(baseline, claim.priority));
         let is_slow = |time: Nanos| target.is_some_and(|target| seconds(time) > target);
         // Quick failures and quick cancellations say nothing about a queue.
         let sample = match progress {
-            Progress::Answered { latency, failed } => {
+            Progress::Answered { latency, outcome } => {
+                let failed = outcome == Outcome::Failure;
                 self.0.answered.fetch_add(1, Relaxed);
                 (!failed || is_slow(latency)).then_some((seconds(latency), failed))
             }
@@ -296,24 +300,20 @@ impl Strategy for Downstream {
         {
             recheck.sample_ended(sample.map(|(latency, _)| latency));
         }
-        let Some((round, length, rechecked)) = route.end_round(ask.now) else {
-            return Interest::Done;
+        let Some((round, length, rechecked)) = route.end_round(claim.now) else {
+            return Interest::Nothing;
         };
         match (&mut route.limit, target) {
             (Some(_), _) if rechecked => {}
             (Some(limit), Some(target)) => {
-                if !limit.adjust(round, target, ask.now) {
+                if !limit.adjust(round, target, claim.now) {
                     route.limit = None;
-                } else if limit.may_recheck(ask.now) && round.in_flight <= 2.0 * limit.calls {
-                    recheck::call(&self.0.recheck, ask.now, limit.needs_recheck);
+                } else if limit.may_recheck(claim.now) && round.in_flight <= 2.0 * limit.calls {
+                    recheck::call(&self.0.recheck, claim.now, limit.needs_recheck);
                 }
             }
-            _ => route.watch(round, length, ask.terms.priority),
+            _ => route.watch(round, length, claim.priority),
         }
-        Interest::Done
-    }
-
-    fn is_idle(&self, _: &Route, _: Timestamp) -> bool {
-        false
+        Interest::Nothing
     }
 }

@@ -15,8 +15,8 @@ pub use pressure::Pressure;
 pub(crate) use pressure::{CpuGate, SchedulerGate};
 pub(crate) use system::System;
 
-use crate::refusal::{Reason, Retry};
+use crate::refusal::Reason;
 use crate::strategy::Denial;
 
 /// Nobody can say when an overload will end.
-const SHED: Denial = Denial::Refuse(Reason::Overload, Retry::Unknown);
+const SHED: Denial = Denial::Busy(Reason::Overload);

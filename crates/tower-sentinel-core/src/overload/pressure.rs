@@ -2,6 +2,7 @@
 //!
 //! Every atomic here is an independent reading; none guards another.
 
+use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -10,12 +11,12 @@ use crossbeam_utils::CachePadded;
 
 use super::SHED;
 use super::scheduler::{Controller, Signals};
-use crate::clock::Timeline;
 use crate::rule::Overload;
 use crate::stats::OverloadStats;
-use crate::strategy::{Ask, Denial, Limiter};
+use crate::strategy::{Algorithm, Claim, Commit, Denial};
 use crate::sync::Mutex;
 use crate::time::{Nanos, Timestamp};
+use crate::timeline::Timeline;
 
 const NONE: u64 = u64::MAX;
 /// Work that is not requests can hold the CPU high; refusing everything would not lower it.
@@ -23,7 +24,7 @@ const LEAST_ADMITTED: f64 = 0.05;
 
 /// Where probes report what they see.
 pub struct Pressure {
-    timeline: Timeline,
+    timeline: Arc<Timeline>,
     /// When the probe that is waiting for the runtime was sent.
     probe_sent: AtomicU64,
     tolerated_delay: AtomicU64,
@@ -43,6 +44,12 @@ pub struct Pressure {
     slow: Mutex<Slow>,
 }
 
+impl fmt::Debug for Pressure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Pressure").finish_non_exhaustive()
+    }
+}
+
 /// What requests never read.
 #[derive(Default)]
 struct Slow {
@@ -53,7 +60,7 @@ struct Slow {
 }
 
 impl Pressure {
-    pub(crate) fn new(timeline: Timeline) -> Self {
+    pub(crate) fn new(timeline: Arc<Timeline>) -> Self {
         Self {
             timeline,
             probe_sent: NONE.into(),
@@ -152,8 +159,12 @@ impl Pressure {
 #[derive(Clone)]
 pub(crate) struct SchedulerGate(pub(crate) Arc<Pressure>);
 
-impl Limiter for SchedulerGate {
-    fn check(&self, ask: &Ask<'_>) -> Result<Nanos, Denial> {
+impl Algorithm for SchedulerGate {
+    type State = ();
+
+    const COMMIT: Commit = Commit::Never;
+
+    fn check(&self, (): &mut (), claim: &Claim<'_>) -> Result<Nanos, Denial> {
         let tolerated = self.0.tolerated_delay.load(Relaxed);
         if tolerated == NONE {
             return Ok(0);
@@ -161,8 +172,8 @@ impl Limiter for SchedulerGate {
         // From all at the tolerated delay to none at one and a half times it.
         let work_ahead =
             self.0.admitted.load(Relaxed).saturating_mul(self.0.time_for_each.load(Relaxed));
-        let lateness = self.0.probe_age(ask.now).max(work_ahead) as f64
-            / (tolerated as f64 * ask.terms.priority.patience());
+        let lateness = self.0.probe_age(claim.now).max(work_ahead) as f64
+            / (tolerated as f64 * claim.priority.patience());
         if self.0.admits(3.0 - 2.0 * lateness) {
             self.0.admitted.fetch_add(1, Relaxed);
             return Ok(0);
@@ -175,11 +186,15 @@ impl Limiter for SchedulerGate {
 #[derive(Clone)]
 pub(crate) struct CpuGate(pub(crate) Arc<Pressure>);
 
-impl Limiter for CpuGate {
-    fn check(&self, ask: &Ask<'_>) -> Result<Nanos, Denial> {
+impl Algorithm for CpuGate {
+    type State = ();
+
+    const COMMIT: Commit = Commit::Never;
+
+    fn check(&self, (): &mut (), claim: &Claim<'_>) -> Result<Nanos, Denial> {
         let share = f64::from_bits(self.0.admitted_share.load(Relaxed));
         let passes = share >= 1.0
-            || self.0.admits(share.powf(ask.terms.priority.patience().powi(-2)))
+            || self.0.admits(share.powf(claim.priority.patience().powi(-2)))
             || self.0.free_pass.swap(false, Relaxed);
         if passes { Ok(0) } else { Err(SHED) }
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Pressure, SHED};
-use crate::strategy::{Ask, Denial, Interest, Progress, Strategy};
+use crate::strategy::{Algorithm, Claim, Commit, Denial, Interest, Progress};
 use crate::time::{MILLISECOND, Nanos, SECOND, Timestamp};
 
 const SLICES: usize = 10;
@@ -29,12 +29,18 @@ struct Slice {
     fastest: Nanos,
 }
 
-impl Strategy for System {
+impl Algorithm for System {
     type State = LastSecond;
 
-    fn check(&self, state: &mut LastSecond, ask: &Ask<'_>) -> Result<Nanos, Denial> {
+    const COMMIT: Commit = Commit::OnStart;
+    const INTEREST: Interest = Interest::Everything;
+
+    fn check(&self, state: &mut LastSecond, claim: &Claim<'_>) -> Result<Nanos, Denial> {
         let recent = || {
-            state.slices.iter().filter(|slice| slice.answered > 0 && ask.now - slice.start < SECOND)
+            state
+                .slices
+                .iter()
+                .filter(|slice| slice.answered > 0 && claim.now - slice.start < SECOND)
         };
         let overloaded = match self {
             Self::MaxLatency(max) => {
@@ -55,26 +61,28 @@ impl Strategy for System {
         if overloaded { Err(SHED) } else { Ok(0) }
     }
 
-    fn commit(&self, state: &mut LastSecond, ask: &Ask<'_>) -> Timestamp {
+    fn commit(&self, state: &mut LastSecond, claim: &Claim<'_>) -> Timestamp {
         state.in_flight += 1;
-        ask.now
+        claim.now
     }
 
-    fn undo(&self, state: &mut LastSecond, _: &Ask<'_>, _: Timestamp) {
+    fn undo(&self, state: &mut LastSecond, _: &Claim<'_>, _: Timestamp) {
         state.in_flight = state.in_flight.saturating_sub(1);
     }
 
     fn observe(
         &self,
         state: &mut LastSecond,
-        ask: &Ask<'_>,
+        claim: &Claim<'_>,
         ticket: Timestamp,
         progress: Progress,
     ) -> Interest {
-        self.undo(state, ask, ticket);
+        self.undo(state, claim, ticket);
         if let Progress::Answered { latency, .. } = progress {
-            let (start, slice) =
-                (ask.now.floor(SLICE), &mut state.slices[(ask.now.0 / SLICE) as usize % SLICES]);
+            let (start, slice) = (
+                claim.now.floor(SLICE),
+                &mut state.slices[(claim.now.0 / SLICE) as usize % SLICES],
+            );
             if slice.start < start || slice.answered == 0 {
                 *slice = Slice { start, answered: 0, latency: 0, fastest: latency };
             }
@@ -82,10 +90,6 @@ impl Strategy for System {
             slice.latency = slice.latency.saturating_add(latency);
             slice.fastest = slice.fastest.min(latency);
         }
-        Interest::Done
-    }
-
-    fn is_idle(&self, _: &LastSecond, _: Timestamp) -> bool {
-        false
+        Interest::Nothing
     }
 }

@@ -1,54 +1,12 @@
-//! Who is calling: origins, address ranges, and the lists made of them.
+//! Who is calling: trusted proxies, and lists of origins.
 
 use std::fmt;
 use std::net::IpAddr;
-use std::str::FromStr;
 
-use ipnet::{IpNet, Ipv4Net};
 use serde::{Deserialize, Serialize};
 
-use super::text::{BadValue, Form, NoTable, as_form, bad, schema, section};
-
-/// An address, or a range such as `10.0.0.0/8`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Network(pub(crate) IpNet);
-
-impl Network {
-    /// Whether a list entry was meant as an address, so that a typo cannot make it an origin.
-    #[doc(hidden)]
-    pub fn is_meant(text: &str) -> bool {
-        let address = text.split('/').next().unwrap_or_default();
-        let dotted = (address.matches('.').count() > 1
-            || (address.contains('.') && text.contains('/')))
-            && address.bytes().all(|byte| byte.is_ascii_digit() || b".*".contains(&byte));
-        dotted || address.parse::<IpAddr>().is_ok()
-    }
-}
-
-impl FromStr for Network {
-    type Err = BadValue;
-
-    fn from_str(text: &str) -> Result<Self, BadValue> {
-        let text = text.trim();
-        let range = text.parse::<IpNet>().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
-        let range = range
-            .map_err(|_| bad!("{text:?} is not an address or a range such as \"10.0.0.0/8\""))?;
-        // Clients' IPv4-mapped addresses are read as IPv4, so ranges of them must be too.
-        let mapped = match (range.addr().to_canonical(), range) {
-            (IpAddr::V4(address), IpNet::V6(six)) => {
-                six.prefix_len().checked_sub(96).and_then(|bits| Ipv4Net::new(address, bits).ok())
-            }
-            _ => None,
-        };
-        Ok(Self(mapped.map_or(range, IpNet::V4)))
-    }
-}
-
-impl fmt::Display for Network {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
+use crate::address::Network;
+use crate::value::text::{BadValue, Form, NoTable, as_form, schema};
 
 /// The peers that may tell us a client's address or origin.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -149,6 +107,11 @@ impl Origins {
         self.names.binary_search_by(|name| name.as_str().cmp(origin)).is_ok() != self.except
     }
 
+    /// Whether it speaks of calls with no origin.
+    pub(crate) fn names_absence(&self) -> bool {
+        self.names.first().is_some_and(String::is_empty)
+    }
+
     pub(super) fn covers_nobody(&self) -> bool {
         !self.except && self.names.is_empty()
     }
@@ -179,19 +142,3 @@ schema!(Origins, {
     "type": ["string", "array", "object"], "items": { "type": "string" }, "additionalProperties": false,
     "properties": { "except": { "type": "array", "items": { "type": "string" } } }
 });
-
-section! {
-    /// Lists of origins and address ranges. `deny` wins over `allow`. An origin that looks like an
-    /// address is written `origin:10.0.0.1`.
-    #[derive(Default)]
-    Access {
-        required {}
-        optional {}
-        lists {
-            /// If there are any, everyone else is refused.
-            allow,
-            /// These are refused.
-            deny,
-        }
-    }
-}

@@ -4,20 +4,14 @@ use std::collections::HashMap;
 use std::fmt::Write;
 use std::sync::Arc;
 
-use super::limits::Strategy;
-use super::rate::Period;
-use super::text::Invalid;
 use super::validate::ValidRule;
+use crate::value::text::Invalid;
 
 /// The rule's `name`, or else a text such as `POST /login window/1min by ip`.
 pub(super) fn describe(rule: &ValidRule) -> Arc<str> {
     if let Some(name) = &rule.name {
         return name.trim().into();
     }
-    let period: Option<Period> = match &rule.strategy {
-        Strategy::Breaker(breaker) => Some(breaker.look_back()),
-        other => other.pace().map(|(rate, _)| rate.period),
-    };
     let mut text = format!("{} {}", rule.pattern, rule.strategy.name());
     let mut append = |label: &str, part: Option<&dyn std::fmt::Display>| {
         if let Some(part) = part {
@@ -25,7 +19,7 @@ pub(super) fn describe(rule: &ValidRule) -> Arc<str> {
             let _ = write!(text, "{label}{part}");
         }
     };
-    append("/", period.as_ref().map(|part| part as _));
+    append("/", rule.profile.period.as_ref().map(|part| part as _));
     append(" by ", rule.key.as_ref().map(|part| part as _));
     append(" matching ", rule.only_keys.as_ref().map(|part| part as _));
     append(" from ", rule.origin.as_ref().map(|part| part as _));

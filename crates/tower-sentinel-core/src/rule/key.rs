@@ -1,9 +1,10 @@
 //! What splits a rule's budget, and what a call takes from it.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::str::FromStr;
 
-use super::text::{BadValue, Form, NoTable, as_form, bad, hint, keywords, schema};
+use crate::value::text::{BadValue, Form, NoTable, as_form, bad, hint, keywords, schema};
 
 /// One part of a rule's key. Each value of the key has a budget of its own.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -35,6 +36,34 @@ impl Key {
     /// Whether values of this kind may be credentials.
     pub(crate) fn may_be_secret(&self) -> bool {
         matches!(self, Self::Header(_) | Self::Cookie(_) | Self::Query(_) | Self::Custom(_))
+    }
+
+    /// Whether browsers leave it out of a CORS preflight.
+    pub(crate) fn is_credential(&self) -> bool {
+        matches!(self, Self::Header(_) | Self::Cookie(_) | Self::Origin | Self::Custom(_))
+    }
+
+    /// The usual spelling of a value that a service would read the same in several.
+    pub(crate) fn canonical<'a>(&self, value: Cow<'a, [u8]>) -> Cow<'a, [u8]> {
+        let Self::Header(name) = self else { return value };
+        let respelt = match name.as_str() {
+            "host" | "x-forwarded-host" | "origin" => {
+                let ports = [&b":80"[..], b":443"];
+                let host =
+                    ports.iter().find_map(|port| value.strip_suffix(*port)).unwrap_or(&value);
+                let host = host.strip_suffix(b".").unwrap_or(host);
+                (host.len() < value.len() || host.iter().any(u8::is_ascii_uppercase))
+                    .then(|| host.to_ascii_lowercase())
+            }
+            "authorization" => [&b"Bearer "[..], b"Basic "].into_iter().find_map(|scheme| {
+                let (written, token) = value.split_at_checked(scheme.len())?;
+                let is_usual = written == scheme && token.trim_ascii_start().len() == token.len();
+                (!is_usual && written.eq_ignore_ascii_case(scheme))
+                    .then(|| [scheme, token.trim_ascii_start()].concat())
+            }),
+            _ => None,
+        };
+        respelt.map_or(value, Cow::Owned)
     }
 }
 
@@ -162,6 +191,7 @@ keywords! {
 
 /// What one call takes from a rule's budget. A number converts to one.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Cost {
     /// Always this much.
     Fixed(u32),

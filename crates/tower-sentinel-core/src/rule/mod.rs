@@ -5,29 +5,40 @@ mod audience;
 mod file;
 mod identity;
 mod key;
-mod limits;
 mod model;
 mod path;
 mod pattern;
-mod rate;
 mod regex;
 mod set;
 mod settings;
-mod text;
 mod validate;
 
-pub use audience::{Access, Network, Origins, TrustedProxies};
+pub use audience::{Origins, TrustedProxies};
 pub use file::RuleFile;
 pub use key::{Cost, Key, Keys, MissingKey};
-pub use limits::{
-    Breaker, Bucket, Concurrency, Overflow, Override, Queue, Strategy, WarmUp, Window,
-};
 pub use model::{Rule, Scope};
 pub use path::{Method, PathPattern};
 pub(crate) use path::{Segment, decode, segments};
 pub use pattern::{Pattern, Resource};
-pub use rate::{Period, Rate};
 pub use regex::Regex;
-pub use set::{Environment, MAX_RULES, RuleSet, ValidRule};
+pub use set::{Environment, MAX_RULES, RuleSet};
 pub use settings::{Cluster, Http, OnOutage, Overload, RedisUrls, Statistics};
-pub use text::{BadValue, Invalid, closest};
+pub use validate::ValidRule;
+
+pub use crate::address::Network;
+pub use crate::strategy::warm_up::WarmUp;
+pub use crate::strategy::{Overflow, Override, Strategy};
+pub use crate::value::{BadValue, Invalid, Period, Rate, closest};
+
+/// Each strategy's table in the rule file.
+pub mod strategies {
+    macro_rules! export {
+        ($(#[doc = $doc:tt] $field:ident: $type:ident,)+) => {
+            $(pub use crate::strategy::$field::$type;)+
+        };
+    }
+
+    crate::strategy::with_strategies!(export);
+}
+
+pub use strategies::*;

@@ -2,68 +2,71 @@
 
 use std::collections::BTreeMap;
 
-use super::audience::{Access, Origins};
+use super::audience::Origins;
 use super::key::{Cost, Keys, MissingKey};
-use super::limits::{Breaker, Bucket, Concurrency, Override, Queue, Window};
 use super::pattern::Resource;
 use super::settings::OnOutage;
-use super::text::{BadValue, Form, NoTable, as_form, bad, schema, section};
+use crate::strategy::{Override, Strategy, with_strategies};
+use crate::value::text::{BadValue, Form, NoTable, as_form, bad, schema, section};
 
-section! {
-    /// A resource, exactly one strategy, and options.
-    Rule {
-        required {
-            /// What it applies to: `[METHOD ]/path`, `*` or a name.
-            resource: Resource,
+macro_rules! rule {
+    ($(#[doc = $doc:tt] $field:ident: $type:ident,)+) => {
+        section! {
+            /// A resource, exactly one strategy, and options.
+            Rule {
+                required {
+                    /// What it applies to: `[METHOD ]/path`, `*` or a name.
+                    resource: Resource,
+                }
+                optional {
+                    /// Identifies it in refusals, metrics and Redis, and across reloads.
+                    name: String,
+                    /// Whom it applies to. By default everyone.
+                    origin: Origins,
+                    /// Gives each value of this key its own budget.
+                    key: Keys,
+                    /// What becomes of calls that lack the key: "share" by default, but a missing
+                    /// address is an error unless this is written out.
+                    missing_key: MissingKey,
+                    /// A regular expression. The rule applies only to keys that match it in whole.
+                    only_keys: String,
+                    /// How many keys are remembered: 1,000,000 by default.
+                    max_keys: u32 as u32,
+                    $(#[doc = $doc] $field: crate::strategy::$field::$type,)+
+                    /// Other limits for named keys. The parts of a combined key are joined by "|".
+                    overrides: BTreeMap<String, Override>,
+                    /// What each call takes from the budget: 1 by default.
+                    cost: Cost,
+                    /// Holds the limit against this pattern's traffic, in place of the resource's own.
+                    counts: Resource,
+                    /// Applies only to calls made while serving this pattern.
+                    via: Resource,
+                    /// Shares the budget between all nodes, through Redis.
+                    cluster: Scope,
+                    /// Replaces the cluster's `on_outage` for this rule.
+                    on_outage: OnOutage,
+                    /// Counts what it would refuse, and refuses nothing.
+                    shadow: bool as bool,
+                    /// With `false`, it is checked and then ignored.
+                    enabled: bool as bool,
+                    /// The HTTP status of its refusals.
+                    status: u16 as u16,
+                    /// The body of its refusals.
+                    message: String,
+                }
+            }
         }
-        optional {
-            /// Identifies it in refusals, metrics and Redis, and across reloads.
-            name: String,
-            /// Whom it applies to. By default everyone.
-            origin: Origins,
-            /// Gives each value of this key its own budget.
-            key: Keys,
-            /// What becomes of calls that lack the key: "share" by default.
-            missing_key: MissingKey,
-            /// A regular expression. The rule applies only to keys that match it in whole.
-            only_keys: String,
-            /// How many keys are remembered: 1,000,000 by default.
-            max_keys: u32 as u32,
-            /// A sliding-window limit.
-            window: Window,
-            /// A leaky-bucket queue.
-            queue: Queue,
-            /// A token bucket.
-            bucket: Bucket,
-            /// A cap on calls in flight.
-            concurrency: Concurrency,
-            /// A circuit breaker.
-            breaker: Breaker,
-            /// Allow and deny lists.
-            access: Access,
-            /// Other limits for named keys. The parts of a combined key are joined by "|".
-            overrides: BTreeMap<String, Override>,
-            /// What each call takes from the budget: 1 by default.
-            cost: Cost,
-            /// Holds the limit against this pattern's traffic, in place of the resource's own.
-            counts: Resource,
-            /// Applies only to calls made while serving this pattern.
-            via: Resource,
-            /// Shares the budget between all nodes, through Redis.
-            cluster: Scope,
-            /// Replaces the cluster's `on_outage` for this rule.
-            on_outage: OnOutage,
-            /// Counts what it would refuse, and refuses nothing.
-            shadow: bool as bool,
-            /// With `false`, it is checked and then ignored.
-            enabled: bool as bool,
-            /// The HTTP status of its refusals.
-            status: u16 as u16,
-            /// The body of its refusals.
-            message: String,
+
+        impl Rule {
+            /// Every strategy that it has, which should be one.
+            pub(super) fn strategies(&self) -> impl Iterator<Item = Strategy> {
+                [$(self.$field.clone().map(Strategy::$type)),+].into_iter().flatten()
+            }
         }
-    }
+    };
 }
+
+with_strategies!(rule);
 
 impl Rule {
     /// Adds one entry to `overrides`.
@@ -76,6 +79,7 @@ impl Rule {
 
 /// Who shares a rule's budget. `true` and `false` convert to one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Scope {
     /// Each node has its own.
     #[default]

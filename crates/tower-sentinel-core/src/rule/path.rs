@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::fmt;
 use std::str::FromStr;
 
-use super::text::{BadValue, bad, hint};
+use crate::value::text::{BadValue, bad, hint};
 
 const METHODS: [&str; 17] = [
     "GET",
@@ -25,6 +25,8 @@ const METHODS: [&str; 17] = [
     "UNLOCK",
     "REPORT",
 ];
+/// From GET to OPTIONS.
+const COMMON_METHODS: u8 = 6;
 const MAX_PATTERN_BYTES: usize = 2048;
 const MAX_SEGMENTS: usize = 64;
 
@@ -39,6 +41,11 @@ impl Method {
     pub const POST: Self = Self(1);
     /// Any method that no rule can name.
     pub const OTHER: Self = Self(u8::MAX);
+
+    /// Whether it is one of those that most services use.
+    pub(crate) fn is_common(self) -> bool {
+        self.0 < COMMON_METHODS
+    }
 
     /// The method with this name, in upper case.
     #[inline]
@@ -118,10 +125,11 @@ impl PathPattern {
 
     /// Whether a request fits, comparing segment by segment after percent-decoding.
     pub fn matches(&self, method: Method, path: &str) -> bool {
+        self.method.is_none_or(|own| own == method) && self.fits(path)
+    }
+
+    pub(crate) fn fits(&self, path: &str) -> bool {
         let Some(mut actual) = segments(path) else { return false };
-        if self.method.is_some_and(|own| own != method) {
-            return false;
-        }
         for (place, segment) in self.segments.iter().enumerate() {
             match (segment, actual.next()) {
                 (Segment::Rest(_), Some(_)) => return true,

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::path::{Method, PathPattern, decode};
 use super::regex::Regex;
-use super::text::{BadValue, Form, as_form, bad, schema};
+use crate::value::text::{BadValue, Form, as_form, bad, schema};
 
 /// What a rule applies to. Text converts to one: `"POST /login"`, `"*"` or `"db.query"`.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -9,10 +9,10 @@ use super::path::PathPattern;
 use super::pattern::Pattern;
 use super::regex::RegexBudget;
 use super::settings::{Cluster, Http, Overload, RedisUrls, Statistics};
-use super::text::{Invalid, hint, require};
-pub use super::validate::ValidRule;
-use super::validate::{at, check_buckets, check_period, check_ratio};
+use super::validate::ValidRule;
 use crate::time::MILLISECOND;
+use crate::value::text::{Invalid, hint, require};
+use crate::value::{at, check_buckets, check_period, check_ratio};
 
 /// The most rules that one set may hold.
 pub const MAX_RULES: usize = 100_000;

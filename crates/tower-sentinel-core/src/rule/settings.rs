@@ -4,9 +4,9 @@ use std::fmt;
 use std::time::Duration;
 
 use super::audience::TrustedProxies;
-use super::rate::{Period, Rate};
-use super::text::{BadValue, Form, NoTable, as_form, keywords, schema, section};
 use crate::time::{MILLISECOND, Nanos, SECOND};
+use crate::value::text::{BadValue, Form, NoTable, as_form, keywords, schema, section};
+use crate::value::{Period, Rate};
 
 section! {
     /// How inbound requests become resource entries.
@@ -44,7 +44,8 @@ section! {
             window: Period as Duration,
             /// How many buckets it has: 10 by default.
             buckets: u32 as u32,
-            /// How many resources are measured by name: by default 10,000 plus one for each rule.
+            /// How many names each source but the routes may add. By default 10,000 for hand-made
+            /// entries and hosts, and 2,000 for those that callers can influence.
             max_resources: u32 as u32,
         }
     }

@@ -3,19 +3,17 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
-use super::audience::Network;
 use super::key::{Cost, Key};
-use super::limits::{Breaker, Strategy};
 use super::model::{Rule, Scope};
 use super::pattern::{Pattern, Resource};
-use super::rate::Period;
 use super::regex::Regex;
-use super::text::{BadValue, Invalid, require};
+use crate::address::Network;
+use crate::strategy::{Profile, Strategy};
+use crate::value::at;
+use crate::value::text::{Invalid, require};
 
 const MAX_KEYS: u32 = 10_000_000;
 const MAX_KEY_PARTS: usize = 8;
-const MAX_BUCKETS: u32 = 1000;
-const MAX_BURST: u64 = 1_000_000_000_000;
 
 /// A [`Rule`] that has passed validation, with its patterns parsed.
 #[derive(Clone, Debug)]
@@ -33,6 +31,7 @@ pub struct ValidRule {
     pub entrance: Option<Box<Pattern>>,
     /// Its one strategy.
     pub strategy: Strategy,
+    pub(crate) profile: Profile,
     pub(crate) overridden: Vec<(String, Strategy)>,
     pub(crate) key_filter: Option<Regex>,
 }
@@ -45,37 +44,11 @@ impl Deref for ValidRule {
     }
 }
 
-pub(super) fn at<T>(field: &str, checked: Result<T, BadValue>) -> Result<T, Invalid> {
-    checked.map_err(|problem| Invalid::new(field, problem))
-}
-
-pub(super) fn check_period(field: &str, period: Option<Period>) -> Result<(), Invalid> {
-    at(field, period.map_or(Ok(()), |period| period.check(false)))
-}
-
-pub(super) fn check_buckets(field: &str, buckets: Option<u32>) -> Result<(), Invalid> {
-    require!(
-        buckets.is_none_or(|count| (1..=MAX_BUCKETS).contains(&count)),
-        field,
-        "must be from 1 to {MAX_BUCKETS}"
-    );
-    Ok(())
-}
-
-pub(super) fn check_ratio(field: &str, ratio: Option<f64>) -> Result<(), Invalid> {
-    require!(
-        ratio.is_none_or(|ratio| (0.0..=1.0).contains(&ratio)),
-        field,
-        "must be from 0 to 1; for 50% write 0.5"
-    );
-    Ok(())
-}
-
 impl ValidRule {
     /// Its identity is filled in afterwards.
     pub(super) fn new(rule: Rule, blank: &Arc<str>) -> Result<Self, Invalid> {
         let strategy = only_strategy(&rule)?;
-        check_strategy(&strategy)?;
+        strategy.validate()?;
         let parse = |field, resource: &Option<Resource>| {
             at(
                 field,
@@ -93,6 +66,7 @@ impl ValidRule {
             entrance: parse("via", &rule.via)?,
             overridden: apply_overrides(&rule, &strategy)?,
             key_filter: at("only_keys", rule.only_keys.as_deref().map(Regex::new).transpose())?,
+            profile: strategy.profile(),
             strategy,
             written: rule,
         };
@@ -121,11 +95,23 @@ impl ValidRule {
         self.cluster.unwrap_or_default() != Scope::Local
     }
 
+    /// Whether it reads the caller's origin.
+    pub fn needs_origin(&self) -> bool {
+        self.origin.is_some()
+            || self.profile.needs_origin
+            || self.key_parts().contains(&Key::Origin)
+    }
+
+    /// Whether it reads the client's address.
+    pub fn needs_address(&self) -> bool {
+        self.profile.needs_address || self.key_parts().contains(&Key::Ip)
+    }
+
     fn check_key(&self) -> Result<(), Invalid> {
         if self.key.is_none() {
             let keyed = [
                 ("overrides", self.overrides.is_some()),
-                ("missing_key", self.missing_key.is_some()),
+                ("missing_key", self.missing_key.is_some() && !self.profile.needs_address),
                 ("only_keys", self.only_keys.is_some()),
                 ("max_keys", self.max_keys.is_some()),
             ];
@@ -174,7 +160,7 @@ impl ValidRule {
     }
 
     fn check_options(&self) -> Result<(), Invalid> {
-        let kind = self.strategy.name();
+        let (kind, profile) = (self.strategy.name(), self.profile);
         let named = |name: &String| {
             (1..=200).contains(&name.trim().len()) && !name.contains(char::is_control)
         };
@@ -198,19 +184,14 @@ impl ValidRule {
             "cost",
             "must be at least 1; to turn a rule off write enabled = false"
         );
+        require!(self.key.is_none() || profile.takes_key, "key", "`{kind}` has no budget to split");
         require!(
-            self.key.is_none() || kind != "access",
-            "key",
-            "an access rule has no budget to split"
-        );
-        require!(
-            self.cost.is_none() || !matches!(kind, "access" | "breaker"),
+            self.cost.is_none() || profile.takes_cost,
             "cost",
             "`{kind}` has no budget to take a cost from"
         );
-        let countable = matches!(kind, "window" | "bucket" | "concurrency");
         require!(
-            self.counts.is_none() || countable,
+            self.counts.is_none() || profile.takes_counts,
             "counts",
             "works with window, bucket and concurrency, not with `{kind}`"
         );
@@ -230,34 +211,27 @@ impl ValidRule {
             require!(self.on_outage.is_none(), "on_outage", "needs cluster = true");
             return Ok(());
         }
-        match self.strategy.pace() {
-            None => Err(Invalid::new(
-                "cluster",
-                format_args!("works with window, bucket and queue, not with `{kind}`"),
-            )),
-            Some((_, Some(_))) => Err(Invalid::new(
-                "cluster",
-                "does not work with `warm_up`; warm each node with a second, local rule",
-            )),
-            Some(_) if self.counts.is_some() => {
-                Err(Invalid::new("cluster", "does not work with `counts`; remove one of them"))
-            }
-            Some(_) => Ok(()),
-        }
+        require!(
+            profile.takes_cluster,
+            "cluster",
+            "works with window, bucket and queue, not with `{kind}`"
+        );
+        require!(
+            profile.warming.is_none(),
+            "cluster",
+            "does not work with `warm_up`; warm each node with a second, local rule"
+        );
+        require!(
+            self.counts.is_none(),
+            "cluster",
+            "does not work with `counts`; remove one of them"
+        );
+        Ok(())
     }
 }
 
 fn only_strategy(rule: &Rule) -> Result<Strategy, Invalid> {
-    let mut given = [
-        rule.window.clone().map(Strategy::Window),
-        rule.queue.clone().map(Strategy::Queue),
-        rule.bucket.clone().map(Strategy::Bucket),
-        rule.concurrency.clone().map(Strategy::Concurrency),
-        rule.breaker.clone().map(Box::new).map(Strategy::Breaker),
-        rule.access.clone().map(Strategy::Access),
-    ]
-    .into_iter()
-    .flatten();
+    let mut given = rule.strategies();
     match (given.next(), given.next()) {
         (Some(strategy), None) => Ok(strategy),
         (Some(first), Some(second)) => Err(Invalid::new(
@@ -269,7 +243,10 @@ fn only_strategy(rule: &Rule) -> Result<Strategy, Invalid> {
         )),
         (None, _) => Err(Invalid::new(
             "resource",
-            "the rule has no strategy; add window = { rate = \"100/s\" }, or queue, bucket, concurrency, breaker or access",
+            format_args!(
+                "the rule has no strategy; add window = {{ rate = \"100/s\" }}, or one of {}",
+                Strategy::NAMES[1..].join(", ")
+            ),
         )),
     }
 }
@@ -290,102 +267,14 @@ fn apply_overrides(rule: &Rule, strategy: &Strategy) -> Result<Vec<(String, Stra
         let foreign =
             || Invalid::new("", format_args!("has a field that `{}` does not", strategy.name()));
         let changed = strategy.overridden(fields).ok_or_else(foreign).map_err(within)?;
-        check_limits(&changed).map_err(within)?;
+        // The rule's keys share one warm-up, which is judged by the rule's own rate.
+        match changed.validate() {
+            Err(invalid) if !invalid.field.iter().any(|part| part == "warm_up") => {
+                return Err(within(invalid));
+            }
+            _ => {}
+        }
         Ok((key.clone(), changed))
     };
     rule.overrides.iter().flatten().map(apply).collect()
-}
-
-fn check_strategy(strategy: &Strategy) -> Result<(), Invalid> {
-    check_limits(strategy)?;
-    let Some((rate, Some(warm_up))) = strategy.pace() else { return Ok(()) };
-    let field = |name| format!("{}.warm_up.{name}", strategy.name());
-    check_period(&field("over"), Some(warm_up.over))?;
-    if let Some(from) = warm_up.from {
-        at(&field("from"), from.check())?;
-        require!(
-            from.count > 0.0 && from.each_second() <= rate.each_second(),
-            &field("from"),
-            "must be above zero and at most {rate}"
-        );
-    }
-    Ok(())
-}
-
-/// The fields that an override can replace.
-fn check_limits(strategy: &Strategy) -> Result<(), Invalid> {
-    if let Some((rate, _)) = strategy.pace() {
-        rate.check()
-            .map_err(|problem| Invalid::new(&format!("{}.rate", strategy.name()), problem))?;
-    }
-    match strategy {
-        Strategy::Window(window) => {
-            let count = window.rate.count;
-            require!(
-                count < 1.0 || count.fract() == 0.0,
-                "window.rate",
-                "a window counts whole calls; round {count}, or lengthen the period"
-            );
-            check_buckets("window.buckets", window.buckets)
-        }
-        Strategy::Queue(queue) => {
-            at("queue.max_wait", queue.longest_wait().check(true))?;
-            require!(queue.max_queued != Some(0), "queue.max_queued", "must be at least 1");
-            check_period("queue.timeout", queue.timeout)
-        }
-        Strategy::Bucket(bucket) => {
-            let in_range = bucket.burst.is_none_or(|burst| (1..=MAX_BURST).contains(&burst));
-            require!(in_range, "bucket.burst", "is the bucket's whole size, from 1 to {MAX_BURST}");
-            Ok(())
-        }
-        Strategy::Concurrency(_) => Ok(()),
-        Strategy::Breaker(breaker) => check_breaker(breaker),
-        Strategy::Access(access) => {
-            require!(
-                !access.allow.is_empty() || !access.deny.is_empty(),
-                "access",
-                "needs someone in `allow` or `deny`"
-            );
-            for (field, entries) in [("access.allow", &access.allow), ("access.deny", &access.deny)]
-            {
-                for entry in entries.iter().map(|entry| entry.trim()) {
-                    require!(!entry.is_empty(), field, "has an empty entry");
-                    require!(
-                        entry != "*",
-                        field,
-                        "has no wildcard; for every address write \"0.0.0.0/0\" and \"::/0\""
-                    );
-                    if Network::is_meant(entry) {
-                        at(field, entry.parse::<Network>())?;
-                    }
-                }
-            }
-            Ok(())
-        }
-    }
-}
-
-fn check_breaker(breaker: &Breaker) -> Result<(), Invalid> {
-    let Breaker { max_error_ratio, max_errors, max_slow_ratio, slow_above, .. } = *breaker;
-    check_ratio("breaker.max_error_ratio", max_error_ratio)?;
-    check_ratio("breaker.max_slow_ratio", max_slow_ratio)?;
-    require!(
-        max_slow_ratio.is_none() || slow_above.is_some(),
-        "breaker.max_slow_ratio",
-        "needs `slow_above`, such as \"1s\""
-    );
-    require!(
-        max_slow_ratio.is_some() || slow_above.is_none(),
-        "breaker.slow_above",
-        "needs `max_slow_ratio`, such as 0.5"
-    );
-    let has_threshold =
-        max_error_ratio.is_some() || max_errors.is_some() || max_slow_ratio.is_some();
-    require!(has_threshold, "breaker", "needs `max_error_ratio`, `max_errors` or `max_slow_ratio`");
-    require!(breaker.min_requests != Some(0), "breaker.min_requests", "must be at least 1");
-    require!(breaker.probes != Some(0), "breaker.probes", "must be at least 1");
-    at("breaker.slow_above", slow_above.map_or(Ok(()), |limit| limit.check(true)))?;
-    check_period("breaker.window", breaker.window)?;
-    check_period("breaker.open_for", breaker.open_for)?;
-    check_period("breaker.probe_timeout", breaker.probe_timeout)
 }

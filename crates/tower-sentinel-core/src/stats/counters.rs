@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use crate::sync::AtomicU64;
-use crate::time::{Nanos, Timestamp};
+use crate::time::Nanos;
 
 /// Two bins to each doubling, from 16 µs to a minute, and one for the rest.
 const BINS: usize = 46;
@@ -25,121 +25,72 @@ pub(crate) enum Counter {
     Abandoned,
 }
 
-/// Totals for one resource. They only rise, and readers add the shards up.
+/// One thread's totals for one resource. They only rise, and readers add all threads' up.
 ///
-/// Invariant: a shard is written either by one thread alone, with plain stores, or only by guests,
-/// with atomic additions. A call's end is published after its start, and readers take all ends
-/// first, so they never see more ended than passed.
-#[repr(C, align(128))]
-pub(crate) struct Shard {
-    /// The end of the bucket in which this shard last made sure that the ring had turned.
+/// Invariant: a call's end is counted after its start, and readers take all ends first, so they
+/// never see more ended than passed.
+#[repr(C, align(64))]
+pub(crate) struct Counters {
+    /// The end of the bucket in which this thread last made sure that the ring had turned.
     pub(super) current_until: AtomicU64,
-    /// The owner's count of immediate answers in that bucket, less whole rounds of sampling.
-    pub(super) sampled: AtomicU64,
-    last_latency: AtomicU64,
     /// In units of `LATENCY_UNIT`, so that it takes 37,000 years of latency to wrap.
     latency: AtomicU64,
     /// The sum of the bins, which spares the turn of a bucket reading them.
     answered: AtomicU64,
-    counters: [AtomicU64; 7],
+    fates: [AtomicU64; 7],
     bins: [AtomicU64; BINS],
 }
 
 const LATENCY_UNIT: Nanos = 64;
-/// Reading the clock is the dearest step of a request. Past this many immediate answers in one
-/// bucket on one thread, one in `TIME_EVERY` is timed, and the next ones are counted with its time.
-const TIME_ALL_UP_TO: u64 = 1024;
-const TIME_EVERY: u64 = 31;
 
-#[derive(Clone, Copy)]
-pub(crate) struct Writer<'a> {
-    shard: &'a Shard,
-    is_alone: bool,
-}
-
-impl Shard {
-    pub(crate) fn new() -> Self {
+impl Default for Counters {
+    fn default() -> Self {
         Self {
             current_until: AtomicU64::new(0),
-            sampled: AtomicU64::new(0),
-            answered: AtomicU64::new(0),
-            last_latency: AtomicU64::new(0),
             latency: AtomicU64::new(0),
-            counters: std::array::from_fn(|_| AtomicU64::new(0)),
+            answered: AtomicU64::new(0),
+            fates: Default::default(),
             bins: std::array::from_fn(|_| AtomicU64::new(0)),
         }
     }
-
-    #[inline(always)]
-    pub(crate) fn is_current(&self, now: Timestamp) -> bool {
-        now.0 < self.current_until.load(Relaxed)
-    }
-
-    /// The owner's next latency. That of an immediate answer may be the last one's again.
-    #[inline(always)]
-    pub(crate) fn sample(&self, is_immediate: bool, measure: impl FnOnce() -> Nanos) -> Nanos {
-        if is_immediate {
-            let number = self.sampled.load(Relaxed) + 1;
-            let is_round = number == TIME_ALL_UP_TO + TIME_EVERY;
-            self.sampled.store(if is_round { TIME_ALL_UP_TO } else { number }, Relaxed);
-            if number > TIME_ALL_UP_TO && !is_round {
-                return self.last_latency.load(Relaxed);
-            }
-        }
-        let latency = measure();
-        if is_immediate {
-            self.last_latency.store(latency, Relaxed);
-        }
-        latency
-    }
-
-    /// Only for the one thread that owns the shard.
-    #[inline(always)]
-    pub(crate) fn as_owner(&self) -> Writer<'_> {
-        Writer { shard: self, is_alone: true }
-    }
-
-    /// Only for a shard that no thread owns.
-    #[inline(always)]
-    pub(crate) fn as_guest(&self) -> Writer<'_> {
-        Writer { shard: self, is_alone: false }
-    }
 }
 
-impl Writer<'_> {
-    #[inline(always)]
-    fn add(self, total: &AtomicU64, amount: u64) {
-        if self.is_alone {
-            total.store(total.load(Relaxed).wrapping_add(amount), Release);
-        } else {
-            total.fetch_add(amount, Release);
+impl Counters {
+    #[inline]
+    pub(crate) fn count(&self, counter: Counter) {
+        self.fates[counter as usize].fetch_add(1, Release);
+    }
+
+    #[inline]
+    pub(crate) fn count_latency(&self, latency: Nanos) {
+        self.latency.fetch_add(latency.wrapping_add(LATENCY_UNIT / 2) / LATENCY_UNIT, Relaxed);
+        self.bins[bin_of(latency)].fetch_add(1, Relaxed);
+        self.answered.fetch_add(1, Relaxed);
+    }
+
+    /// Takes over the totals of a thread that has stopped counting.
+    pub(super) fn absorb(&self, other: &Self) {
+        fn all(counters: &Counters) -> impl Iterator<Item = &AtomicU64> {
+            let Counters { latency, answered, fates, bins, .. } = counters;
+            [latency, answered].into_iter().chain(fates).chain(bins)
         }
-    }
-
-    #[inline(always)]
-    pub(crate) fn count(self, counter: Counter) {
-        self.add(&self.shard.counters[counter as usize], 1);
-    }
-
-    #[inline(always)]
-    pub(crate) fn count_latency(self, latency: Nanos) {
-        self.add(&self.shard.latency, latency.wrapping_add(LATENCY_UNIT / 2) / LATENCY_UNIT);
-        self.add(&self.shard.bins[bin_of(latency)], 1);
-        self.add(&self.shard.answered, 1);
+        for (own, theirs) in all(self).zip(all(other)) {
+            own.fetch_add(theirs.load(Relaxed), Relaxed);
+        }
     }
 }
 
 impl Totals {
-    pub(crate) fn of<'a>(shards: impl Iterator<Item = &'a Shard> + Clone) -> Self {
+    pub(crate) fn of<'a>(threads: impl Iterator<Item = &'a Counters> + Clone) -> Self {
         let sum = |counter: Counter| {
-            shards.clone().map(|shard| shard.counters[counter as usize].load(Acquire)).sum::<u64>()
+            threads.clone().map(|thread| thread.fates[counter as usize].load(Acquire)).sum::<u64>()
         };
         let [succeeded, failed, cancelled] =
             [Counter::Succeeded, Counter::Failed, Counter::Cancelled].map(sum);
         let [passed, queued, refused, abandoned] =
             [Counter::Passed, Counter::Queued, Counter::Refused, Counter::Abandoned].map(sum);
-        let add_up = |total: fn(&Shard) -> &AtomicU64| {
-            shards.clone().map(|shard| total(shard).load(Relaxed)).fold(0, u64::wrapping_add)
+        let add_up = |total: fn(&Counters) -> &AtomicU64| {
+            threads.clone().map(|thread| total(thread).load(Relaxed)).fold(0, u64::wrapping_add)
         };
         Self {
             counts: Counts {
@@ -151,8 +102,8 @@ impl Totals {
                 cancelled: cancelled + abandoned,
             },
             in_flight: passed.wrapping_sub(succeeded + failed + cancelled),
-            answered: add_up(|shard| &shard.answered),
-            latency_units: add_up(|shard| &shard.latency),
+            answered: add_up(|thread| &thread.answered),
+            latency_units: add_up(|thread| &thread.latency),
         }
     }
 }
@@ -229,11 +180,11 @@ pub(super) fn mean(units: u64, count: u64) -> Option<Duration> {
 }
 
 impl Histogram {
-    pub(super) fn of<'a>(shards: impl Iterator<Item = &'a Shard>) -> Self {
+    pub(super) fn of<'a>(threads: impl Iterator<Item = &'a Counters>) -> Self {
         let mut all = Self::default();
-        for shard in shards {
-            all.units = all.units.wrapping_add(shard.latency.load(Relaxed));
-            all.bins.iter_mut().zip(&shard.bins).for_each(|(sum, bin)| *sum += bin.load(Relaxed));
+        for thread in threads {
+            all.units = all.units.wrapping_add(thread.latency.load(Relaxed));
+            all.bins.iter_mut().zip(&thread.bins).for_each(|(sum, bin)| *sum += bin.load(Relaxed));
         }
         all
     }

@@ -110,6 +110,8 @@ pub struct RuleStats {
     pub shedding: bool,
     /// Whether it has needed a client's address and got none.
     pub missing_address: bool,
+    /// Calls that lacked the key, origin or address that it goes by.
+    pub missing_key: u64,
     /// The most refused keys. Those that may be secrets are masked.
     pub top_keys: Vec<KeyStats>,
 }

@@ -1,13 +1,13 @@
 //! One resource's sliding window and history.
 //!
 //! The ring holds prefix sums: the running totals as they stood when each bucket began. A window
-//! is then the totals now less the oldest prefix in it, and a request only adds to its own shard.
+//! is then the totals now less the oldest prefix in it, and a request only adds to its thread's counters.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, OnceLock};
 
-use super::counters::{Counts, Histogram, Shard, Totals, Writer, mean};
+use super::counters::{Counters, Counts, Histogram, Totals, mean};
 use super::report::{ResourceStats, Second};
 use crate::rule::Statistics;
 use crate::sync::Mutex;
@@ -30,16 +30,14 @@ impl Shape {
 
 pub(crate) struct Resource {
     pub(crate) name: Arc<str>,
-    /// For calls that end on another thread than they began on. Made on first use.
-    guests: OnceLock<Box<Shard>>,
     ring: Mutex<Ring>,
 }
 
 #[derive(Default)]
-#[repr(C)]
 struct Ring {
-    /// By the number of the owning thread.
-    shards: Vec<(usize, Arc<Shard>)>,
+    threads: Vec<Counting>,
+    /// The totals of the threads that have stopped counting.
+    retired: Option<Arc<Counters>>,
     /// Only buckets that saw traffic, oldest first.
     prefixes: VecDeque<Prefix>,
     current_until: Timestamp,
@@ -49,68 +47,60 @@ struct Ring {
     second_base: (Counts, Histogram),
 }
 
+struct Counting {
+    thread: usize,
+    recorders: usize,
+    counters: Arc<Counters>,
+}
+
 struct Prefix {
     start: Timestamp,
     totals: Totals,
 }
 
-impl Resource {
-    pub(crate) fn new(name: Arc<str>) -> Self {
-        Self { name, guests: OnceLock::new(), ring: Mutex::default() }
-    }
-
-    pub(crate) fn as_guest(&self) -> Writer<'_> {
-        self.guests.get_or_init(|| Box::new(Shard::new())).as_guest()
-    }
-
-    fn shards<'a>(&'a self, ring: &'a Ring) -> impl Iterator<Item = &'a Shard> + Clone {
-        // Looked for on each pass, since a guest may make it between the ends and the starts.
-        let guests = std::iter::once(&self.guests).filter_map(OnceLock::get).map(|shard| &**shard);
-        ring.shards.iter().map(|(_, shard)| &**shard).chain(guests)
+impl Ring {
+    fn counters(&self) -> impl Iterator<Item = &Counters> + Clone {
+        self.threads.iter().map(|counting| &*counting.counters).chain(self.retired.as_deref())
     }
 
     /// Drops what has left the window and the history, closes a second that is over, and returns
     /// the totals.
-    fn catch_up(&self, ring: &mut Ring, now: Timestamp, shape: Shape) -> Totals {
-        let (totals, this_second) = (Totals::of(self.shards(ring)), now.0 / SECOND);
+    fn catch_up(&mut self, now: Timestamp, shape: Shape) -> Totals {
+        let (totals, this_second) = (Totals::of(self.counters()), now.0 / SECOND);
         let oldest = (now.floor(shape.width) + shape.width).back(shape.length);
-        while ring.prefixes.front().is_some_and(|prefix| prefix.start < oldest) {
-            ring.prefixes.pop_front();
+        while self.prefixes.front().is_some_and(|prefix| prefix.start < oldest) {
+            self.prefixes.pop_front();
         }
-        if let Some(at) = ring.open_second.take_if(|open| *open < this_second) {
-            let base = (totals.counts, Histogram::of(self.shards(ring)));
+        if let Some(at) = self.open_second.take_if(|open| *open < this_second) {
+            let base = (totals.counts, Histogram::of(self.counters()));
             let (counts, latency) =
-                (base.0.minus(ring.second_base.0), base.1.minus(&ring.second_base.1));
-            ring.history.push_back(Second {
+                (base.0.minus(self.second_base.0), base.1.minus(&self.second_base.1));
+            self.history.push_back(Second {
                 at,
                 counts,
                 p50: latency.quantile(0.5),
                 p99: latency.quantile(0.99),
             });
-            ring.second_base = base;
+            self.second_base = base;
         }
-        while ring.history.front().is_some_and(|second| second.at + HISTORY_SECONDS < this_second) {
-            ring.history.pop_front();
+        while self.history.front().is_some_and(|second| second.at + HISTORY_SECONDS < this_second) {
+            self.history.pop_front();
         }
         totals
     }
+}
 
-    pub(crate) fn shard(&self, thread: usize) -> Arc<Shard> {
-        let mut ring = self.ring.lock();
-        if let Some((_, shard)) = ring.shards.iter().find(|(owner, _)| *owner == thread) {
-            return Arc::clone(shard);
-        }
-        let shard = Arc::new(Shard::new());
-        ring.shards.push((thread, Arc::clone(&shard)));
-        shard
+impl Resource {
+    pub(crate) fn new(name: Arc<str>) -> Self {
+        Self { name, ring: Mutex::default() }
     }
 
     /// Opens the bucket that holds `now`, unless another thread has.
     #[cold]
-    pub(crate) fn turn(&self, shard: &Shard, now: Timestamp, shape: Shape) {
+    fn turn(&self, counters: &Counters, now: Timestamp, shape: Shape) {
         let mut ring = self.ring.lock();
         if now >= ring.current_until {
-            let totals = self.catch_up(&mut ring, now, shape);
+            let totals = ring.catch_up(now, shape);
             let start = now.floor(shape.width);
             if ring.prefixes.back().is_none_or(|newest| newest.start < start) {
                 ring.prefixes.push_back(Prefix { start, totals });
@@ -118,13 +108,12 @@ impl Resource {
             ring.open_second.get_or_insert(now.0 / SECOND);
             ring.current_until = (start + shape.width).min(now.floor(SECOND) + SECOND);
         }
-        shard.sampled.store(0, Relaxed);
-        shard.current_until.store(ring.current_until.0, Relaxed);
+        counters.current_until.store(ring.current_until.0, Relaxed);
     }
 
     pub(crate) fn report(&self, now: Timestamp, shape: Shape) -> ResourceStats {
         let mut ring = self.ring.lock();
-        let totals = self.catch_up(&mut ring, now, shape);
+        let totals = ring.catch_up(now, shape);
         let Totals { counts, in_flight, answered, latency_units } = totals;
         let oldest = ring.prefixes.front().map(|prefix| prefix.totals);
         ResourceStats {
@@ -136,13 +125,83 @@ impl Resource {
             last_second: ring.history.back().filter(|last| last.at + 1 == now.0 / SECOND).copied(),
             total: counts,
             in_flight,
-            latency: Histogram::of(self.shards(&ring)),
+            latency: Histogram::of(ring.counters()),
         }
     }
 
     pub(crate) fn history(&self, now: Timestamp, shape: Shape) -> Vec<Second> {
         let mut ring = self.ring.lock();
-        self.catch_up(&mut ring, now, shape);
+        ring.catch_up(now, shape);
         ring.history.iter().copied().collect()
     }
+}
+
+/// One thread's way to count for a resource. When a thread's last one is dropped, its counters
+/// join the retired ones, so memory follows the threads that are in use.
+pub(crate) struct Recorder {
+    counters: Arc<Counters>,
+    shape: Shape,
+    pub(crate) resource: Arc<Resource>,
+}
+
+impl Recorder {
+    pub(crate) fn new(resource: Arc<Resource>, thread: usize, shape: Shape) -> Self {
+        let mut ring = resource.ring.lock();
+        let place =
+            ring.threads.iter().position(|known| known.thread == thread).unwrap_or_else(|| {
+                ring.threads.push(Counting { thread, recorders: 0, counters: Arc::default() });
+                ring.threads.len() - 1
+            });
+        ring.threads[place].recorders += 1;
+        let counters = Arc::clone(&ring.threads[place].counters);
+        drop(ring);
+        Self { counters, shape, resource }
+    }
+
+    /// The counters, once it is sure that what is counted next lands in the bucket of `now`.
+    #[inline]
+    pub(crate) fn at(&self, now: Timestamp) -> &Counters {
+        if now.0 >= self.counters.current_until.load(Relaxed) {
+            self.resource.turn(&self.counters, now, self.shape);
+        }
+        &self.counters
+    }
+}
+
+impl Drop for Recorder {
+    fn drop(&mut self) {
+        let ring = &mut *self.resource.ring.lock();
+        let is_own = |known: &Counting| Arc::ptr_eq(&known.counters, &self.counters);
+        let Some(place) = ring.threads.iter().position(is_own) else { return };
+        ring.threads[place].recorders -= 1;
+        if ring.threads[place].recorders == 0 {
+            let Counting { counters, .. } = ring.threads.swap_remove(place);
+            match &ring.retired {
+                Some(retired) => retired.absorb(&counters),
+                None => ring.retired = Some(counters),
+            }
+        }
+    }
+}
+
+#[cfg(all(test, sentinel_loom))]
+#[test]
+fn a_reader_sees_each_call_once_and_never_ended_before_it_passed() {
+    use super::Counter;
+    loom::model(|| {
+        let (shape, now) = (Shape::new(&Statistics::default()), Timestamp(1));
+        let resource = Arc::new(Resource::new("r".into()));
+        let [first, second] =
+            [0, 1].map(|thread| Recorder::new(Arc::clone(&resource), thread, shape));
+        first.at(now).count(Counter::Refused);
+        drop(first);
+        let call = loom::thread::spawn(move || {
+            second.at(now).count(Counter::Passed);
+            second.at(now).count(Counter::Succeeded);
+        });
+        let during = Totals::of(resource.ring.lock().counters());
+        assert!(during.in_flight <= 1 && during.counts.passed <= 1 && during.counts.refused == 1);
+        call.join().unwrap();
+        assert_eq!(Totals::of(resource.ring.lock().counters()).counts.succeeded, 1);
+    });
 }

@@ -22,21 +22,28 @@ struct Tracked {
 
 impl TopKeys {
     /// Skips the count rather than make a refusal wait, which keeps the figures a lower bound.
-    pub(crate) fn count(&self, key: u64, write_text: impl FnOnce(&mut String)) {
-        let Some(mut tracked) = self.0.try_lock() else { return };
+    /// `describe` may run a user's extractor, so no lock is held meanwhile.
+    pub(crate) fn count(&self, key: u64, describe: impl FnOnce() -> String) {
+        if !self.count_as(key, None) {
+            self.count_as(key, Some(describe()));
+        }
+    }
+
+    /// Returns `false` if it needs the text.
+    fn count_as(&self, key: u64, text: Option<String>) -> bool {
+        let Some(mut tracked) = self.0.try_lock() else { return true };
         if let Some(known) = tracked.iter_mut().find(|known| known.key == key) {
             known.count += 1;
-            return;
+            return true;
         }
+        let Some(text) = text else { return false };
         if tracked.len() < TRACKED {
             tracked.push(Tracked::default());
         }
         if let Some(least) = tracked.iter_mut().min_by_key(|known| known.count) {
-            (least.key, least.inherited) = (key, least.count);
-            least.count += 1;
-            least.text.clear();
-            write_text(&mut least.text);
+            *least = Tracked { key, count: least.count + 1, inherited: least.count, text };
         }
+        true
     }
 
     pub(crate) fn report(&self) -> Vec<KeyStats> {

@@ -1,14 +1,72 @@
 //! Allow and deny lists.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use foldhash::HashSet;
 use ipnet::IpNet;
 
-use super::{Ask, Denial, Limiter};
+use super::claim::{Algorithm, Caller, Claim, Commit, Denial};
+use super::definition::{Definition, Profile};
+use crate::address::{Network, untranslated};
 use crate::refusal::{Reason, Retry};
-use crate::rule::{Access, Network};
 use crate::time::Nanos;
+use crate::value::text::{require, section};
+use crate::value::{Invalid, at};
+
+section! {
+    /// Lists of origins and address ranges. `deny` wins over `allow`. An origin that looks like an
+    /// address is written `origin:10.0.0.1`.
+    #[derive(Default)]
+    Access {
+        required {}
+        optional {}
+        lists {
+            /// If there are any, everyone else is refused.
+            allow,
+            /// These are refused.
+            deny,
+        }
+    }
+}
+
+impl Definition for Access {
+    fn validate(&self) -> Result<(), Invalid> {
+        let is_empty = self.allow.is_empty() && self.deny.is_empty();
+        require!(!is_empty, "", "needs someone in `allow` or `deny`");
+        for (field, entries) in [("allow", &self.allow), ("deny", &self.deny)] {
+            for entry in entries.iter().map(|entry| entry.trim()) {
+                require!(!entry.is_empty(), field, "has an empty entry");
+                require!(
+                    entry != "*",
+                    field,
+                    "has no wildcard; for every address write \"0.0.0.0/0\" and \"::/0\""
+                );
+                if Network::is_meant(entry) {
+                    at(field, entry.parse::<Network>())?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn describe(&self) -> String {
+        let lists = [("only", &self.allow), ("never", &self.deny)].into_iter();
+        let written = lists.filter(|(_, entries)| !entries.is_empty());
+        let clauses = written.map(|(word, entries)| format!("{word} {}", entries.join(", ")));
+        clauses.collect::<Vec<_>>().join("; ")
+    }
+
+    fn profile(&self) -> Profile {
+        let are_ranges =
+            || self.allow.iter().chain(&self.deny).map(|entry| Network::is_meant(entry.trim()));
+        Profile {
+            needs_address: are_ranges().any(|is_range| is_range),
+            needs_origin: are_ranges().any(|is_range| !is_range),
+            ..Profile::default()
+        }
+    }
+}
 
 #[derive(Default)]
 struct List {
@@ -23,53 +81,63 @@ impl List {
             entries.iter().map(|entry| entry.trim()).filter(|entry| !Network::is_meant(entry));
         let origins =
             names.map(|name| name.strip_prefix("origin:").unwrap_or(name).into()).collect();
-        let ranges: Vec<IpNet> = entries
-            .iter()
-            .filter_map(|text| text.parse::<Network>().ok())
-            .map(|network| network.0.trunc())
-            .collect();
-        let mut ranges = IpNet::aggregate(&ranges);
+        let networks = entries.iter().filter_map(|text| text.parse::<Network>().ok());
+        let mut ranges = IpNet::aggregate(&networks.map(|network| network.0.trunc()).collect());
         ranges.sort_unstable();
         Self { origins, ranges }
     }
 
-    fn holds(&self, origin: Option<&str>, address: Option<IpAddr>) -> bool {
+    fn holds(&self, caller: &Caller<'_>) -> bool {
         let in_range = |address: IpAddr| {
             let after = self.ranges.partition_point(|range| range.network() <= address);
             self.ranges[..after].last().is_some_and(|range| range.contains(&address))
         };
-        origin.is_some_and(|origin| self.origins.contains(origin)) || address.is_some_and(in_range)
+        // A list may name a translated client by either of its addresses.
+        let is_listed = |address: IpAddr| {
+            in_range(untranslated(address))
+                || (address.is_ipv6() && in_range(address.to_canonical()))
+        };
+        caller.origin.as_deref().is_some_and(|origin| self.origins.contains(origin))
+            || caller.address.is_some_and(is_listed)
     }
 }
 
-pub(crate) struct Lists {
-    allow: Option<List>,
-    deny: List,
+#[derive(Clone)]
+pub(crate) struct AccessLists {
+    allow: Option<Arc<List>>,
+    deny: Arc<List>,
 }
 
-impl Lists {
+impl AccessLists {
     pub(crate) fn new(access: &Access) -> Self {
         Self {
-            allow: (!access.allow.is_empty()).then(|| List::new(&access.allow)),
-            deny: List::new(&access.deny),
+            allow: (!access.allow.is_empty()).then(|| Arc::new(List::new(&access.allow))),
+            deny: Arc::new(List::new(&access.deny)),
         }
-    }
-
-    pub(crate) fn has_ranges(&self) -> bool {
-        self.allow.iter().chain([&self.deny]).any(|list| !list.ranges.is_empty())
-    }
-
-    pub(crate) fn admit(&self, origin: Option<&str>, address: Option<IpAddr>) -> bool {
-        !self.deny.holds(origin, address)
-            && self.allow.as_ref().is_none_or(|allow| allow.holds(origin, address))
     }
 }
 
-/// An access rule applies only to the callers that its lists keep out, and refuses them all.
-pub(crate) struct Forbid;
+impl Algorithm for AccessLists {
+    type State = ();
 
-impl Limiter for Forbid {
-    fn check(&self, _: &Ask<'_>) -> Result<Nanos, Denial> {
-        Err(Denial::Refuse(Reason::Access, Retry::Never))
+    const COMMIT: Commit = Commit::Never;
+
+    fn check(&self, (): &mut (), claim: &Claim<'_>) -> Result<Nanos, Denial> {
+        const DENIED: Denial = Denial::Refuse(Reason::Access, Retry::Never);
+        let caller = claim.caller;
+        if self.deny.holds(caller) {
+            return Err(DENIED);
+        }
+        // A preflight cannot carry the origin that the request after it will.
+        let is_unjudged = |allow: &List| {
+            caller.is_preflight && caller.origin.is_none() && !allow.origins.is_empty()
+        };
+        let unmet = self.allow.as_ref().filter(|allow| !allow.holds(caller) && !is_unjudged(allow));
+        let turns_on_address =
+            || unmet.into_iter().chain([&self.deny]).any(|list| !list.ranges.is_empty());
+        if claim.requires_address && caller.address.is_none() && turns_on_address() {
+            return Err(Denial::Refuse(Reason::MissingAddress, Retry::Unknown));
+        }
+        unmet.map_or(Ok(0), |_| Err(DENIED))
     }
 }

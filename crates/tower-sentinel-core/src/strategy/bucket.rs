@@ -1,20 +1,81 @@
 //! The token bucket.
 
-use super::warm_up::Ramp;
-use super::{Ask, Balance, Denial, Grant, Strategy};
-use crate::refusal::{Reason, Retry};
-use crate::rule::Rate;
+use std::time::Duration;
+
+use super::claim::{Algorithm, Claim, Commit, Denial, Grant};
+use super::definition::{Definition, Override, Profile, never_fits};
+use super::warm_up::{self, Ramp, WarmUp, Warming};
+use crate::refusal::{Balance, Reason, Retry};
 use crate::time::{Nanos, SECOND, Timestamp};
+use crate::value::text::{require, section};
+use crate::value::{Invalid, Rate, at};
+
+const MAX_BURST: u64 = 1_000_000_000_000;
+
+section! {
+    /// A token bucket: it starts full, and refills at the rate.
+    Bucket {
+        required {
+            /// The refill, such as "100/s".
+            rate: Rate,
+        }
+        optional {
+            /// How many tokens it holds. By default the rate's count.
+            burst: u64 as u64,
+            /// Starts below the rate, and with a smaller burst.
+            warm_up: WarmUp,
+        }
+    }
+}
+
+impl Bucket {
+    /// At a rate of zero it holds nothing.
+    pub(crate) fn size(&self) -> u64 {
+        let count = self.rate.count.ceil() as u64;
+        self.burst.filter(|_| count > 0).unwrap_or(count)
+    }
+}
+
+impl Definition for Bucket {
+    fn validate(&self) -> Result<(), Invalid> {
+        at("rate", self.rate.check())?;
+        let in_range = self.burst.is_none_or(|burst| (1..=MAX_BURST).contains(&burst));
+        require!(in_range, "burst", "is the bucket's whole size, from 1 to {MAX_BURST}");
+        warm_up::validate(self.rate, self.warm_up.as_ref())
+    }
+
+    fn describe(&self) -> String {
+        let warm_up = warm_up::describe(self.warm_up.as_ref());
+        format!("bursts of {}, refilled at {}{warm_up}", self.size(), self.rate)
+    }
+
+    fn profile(&self) -> Profile {
+        Profile {
+            takes_cluster: true,
+            warming: Warming::new(self.rate, self.warm_up.as_ref()),
+            period: Some(self.rate.period),
+            memory: (self.size() as f64 / self.rate.count * self.rate.period.0 as f64) as Nanos,
+            ..Profile::budget()
+        }
+    }
+
+    fn take_from(&mut self, fields: &mut Override) {
+        self.rate = fields.rate.take().unwrap_or(self.rate);
+        self.burst = fields.burst.take().or(self.burst);
+    }
+
+    fn warning(&self, cost: u32) -> Option<String> {
+        never_fits(cost, self.size() as f64)
+    }
+}
 
 /// Forgives rounding, as a share of the burst, so that a token is there exactly when it is due.
 const TOLERANCE: f64 = 1e-13;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Bucket {
+pub(crate) struct TokenBucket {
     pub(crate) per_nano: f64,
     pub(crate) burst: f64,
-    /// The time in which one token is replaced.
-    gap: Nanos,
     ramp: Ramp,
 }
 
@@ -26,28 +87,23 @@ pub(crate) struct Level {
 }
 
 impl Level {
-    #[inline(always)]
+    #[inline]
     fn set(&mut self, missing: f64, now: Timestamp) -> Timestamp {
         *self = Self { missing, at: self.at.max(now) };
         self.at
     }
 }
 
-impl Bucket {
+impl TokenBucket {
     pub(crate) fn new(rate: Rate, burst: u64, ramp: Ramp) -> Self {
-        let per_nano = rate.count / rate.period.0 as f64;
-        Self::of(per_nano, if per_nano > 0.0 { burst as f64 } else { 0.0 }, ramp)
-    }
-
-    fn of(per_nano: f64, burst: f64, ramp: Ramp) -> Self {
-        Self { per_nano, burst, gap: per_nano.recip().ceil() as Nanos, ramp }
+        Self { per_nano: rate.count / rate.period.0 as f64, burst: burst as f64, ramp }
     }
 
     /// The same bucket with its rate and burst multiplied, still holding `least`.
     pub(crate) fn scaled(&self, times: u32, over: u32, least: u32) -> Self {
         let factor = f64::from(times) / f64::from(over);
         let burst = (self.burst * factor).max(self.burst.min(least.into()));
-        Self::of(self.per_nano * factor, burst, self.ramp)
+        Self { per_nano: self.per_nano * factor, burst, ramp: self.ramp }
     }
 
     /// However cold, it holds one call: light traffic would never warm it enough otherwise.
@@ -57,22 +113,19 @@ impl Bucket {
     }
 
     /// A growing capacity adds no tokens: they come from the refill alone.
-    #[inline(always)]
-    fn missing(&self, level: &Level, ask: &Ask<'_>) -> f64 {
-        let (elapsed, warmth) = (ask.now - level.at, ask.terms.warmth);
-        // Any caller who keeps below the rate ends here, and no arithmetic holds up the lock.
-        if warmth >= 1.0 && elapsed >= self.gap && level.missing <= 1.0 {
-            return 0.0;
-        }
-        let elapsed = elapsed as i64 as f64;
+    #[inline]
+    fn missing(&self, level: &Level, claim: &Claim<'_>) -> f64 {
+        let (elapsed, warmth) = ((claim.now - level.at) as f64, claim.warmth);
         let (refill, floor) = if warmth >= 1.0 {
             (self.per_nano, 0.0)
         } else {
-            (self.per_nano * self.ramp.share(warmth), self.burst - self.capacity(warmth, ask.cost))
+            (
+                self.per_nano * self.ramp.share(warmth),
+                self.burst - self.capacity(warmth, claim.cost),
+            )
         };
         // More than all can be missing after a reload, or where traffic is counted unchecked.
-        let missing =
-            if level.missing > self.burst { self.burst } else { level.missing } - elapsed * refill;
+        let missing = level.missing.min(self.burst) - elapsed * refill;
         if missing > floor + self.burst * TOLERANCE { missing } else { floor }
     }
 
@@ -92,48 +145,53 @@ impl Bucket {
     }
 }
 
-impl Strategy for Bucket {
+impl Algorithm for TokenBucket {
     type State = Level;
 
-    fn check(&self, level: &mut Level, ask: &Ask<'_>) -> Result<Nanos, Denial> {
-        self.take(&mut level.clone(), ask).map(|grant| grant.wait)
+    const COMMIT: Commit = Commit::OnArrival;
+
+    fn check(&self, level: &mut Level, claim: &Claim<'_>) -> Result<Nanos, Denial> {
+        self.take(&mut level.clone(), claim).map(|grant| grant.wait)
     }
 
-    fn commit(&self, level: &mut Level, ask: &Ask<'_>) -> Timestamp {
-        level.set(self.missing(level, ask) + f64::from(ask.cost), ask.now)
+    fn commit(&self, level: &mut Level, claim: &Claim<'_>) -> Timestamp {
+        // A rate of zero must leave what was spent as it is.
+        let missing = if self.burst > 0.0 { self.missing(level, claim) } else { level.missing };
+        level.set(missing + f64::from(claim.cost), claim.now)
     }
 
-    #[inline(always)]
-    fn take(&self, level: &mut Level, ask: &Ask<'_>) -> Result<Grant, Denial> {
-        let missing = self.missing(level, ask) + f64::from(ask.cost);
+    #[inline]
+    fn take(&self, level: &mut Level, claim: &Claim<'_>) -> Result<Grant, Denial> {
+        let missing = self.missing(level, claim) + f64::from(claim.cost);
         if missing < self.burst * (1.0 + TOLERANCE) {
-            Ok(Grant { wait: 0, ticket: level.set(missing, ask.now) })
+            Ok(Grant { wait: 0, ticket: level.set(missing, claim.now) })
         } else {
             Err(Denial::Refuse(
                 Reason::Rate,
-                self.retry(ask.cost, missing - self.burst, level.at - ask.now),
+                self.retry(claim.cost, missing - self.burst, level.at - claim.now),
             ))
         }
     }
 
-    fn undo(&self, level: &mut Level, ask: &Ask<'_>, ticket: Timestamp) {
+    fn undo(&self, level: &mut Level, claim: &Claim<'_>, ticket: Timestamp) {
         // What the refill has already replaced must not be given back a second time.
-        let refund = f64::from(ask.cost) - (level.at - ticket) as f64 * self.per_nano;
+        let refund = f64::from(claim.cost) - (level.at - ticket) as f64 * self.per_nano;
         level.missing = (level.missing - refund.max(0.0)).max(0.0);
     }
 
+    /// All that is missing counts, even above the burst, since a reload may raise that again.
     fn is_idle(&self, level: &Level, now: Timestamp) -> bool {
-        (now - level.at) as f64 * self.per_nano * self.ramp.share(0.0)
-            >= level.missing.min(self.burst)
+        (now - level.at) as f64 * self.per_nano * self.ramp.share(0.0) >= level.missing
     }
 
-    fn balance(&self, level: &Level, ask: &Ask<'_>) -> Option<Balance> {
-        let tokens = (self.burst * (1.0 + TOLERANCE) - self.missing(level, ask)).max(0.0);
+    fn balance(&self, level: &Level, claim: &Claim<'_>) -> Option<Balance> {
+        let tokens = (self.burst * (1.0 + TOLERANCE) - self.missing(level, claim)).max(0.0);
+        let reset = if self.burst > 0.0 { self.time_to_gain(1.0 - tokens.fract()) } else { 0 };
         Some(Balance {
             limit: self.burst as u64,
-            period: Some((self.burst / self.per_nano).round() as Nanos),
+            period: Some(Duration::from_nanos((self.burst / self.per_nano).round() as Nanos)),
             remaining: tokens as u64,
-            reset: if self.burst > 0.0 { self.time_to_gain(1.0 - tokens.fract()) } else { 0 },
+            reset: Duration::from_nanos(reset),
         })
     }
 }

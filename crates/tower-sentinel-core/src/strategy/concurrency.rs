@@ -1,43 +1,82 @@
 //! A cap on calls in flight.
 
-use super::{Ask, Balance, Denial, Interest, Progress, Strategy};
-use crate::refusal::{Reason, Retry};
+use std::time::Duration;
+
+use super::claim::{Algorithm, Claim, Commit, Denial, Interest, Progress};
+use super::definition::{Definition, Override, Profile, never_fits};
+use crate::refusal::{Balance, Reason, Retry};
 use crate::time::{Nanos, Timestamp};
+use crate::value::Invalid;
+use crate::value::text::section;
+
+section! {
+    /// A cap on calls in flight. A permit lasts until the response's body ends.
+    Concurrency {
+        required {
+            /// How many may be in flight.
+            limit: u32,
+        }
+        optional {}
+    }
+}
+
+impl Definition for Concurrency {
+    fn validate(&self) -> Result<(), Invalid> {
+        Ok(())
+    }
+
+    fn describe(&self) -> String {
+        format!("at most {} in flight", self.limit)
+    }
+
+    fn profile(&self) -> Profile {
+        Profile::budget()
+    }
+
+    fn take_from(&mut self, fields: &mut Override) {
+        self.limit = fields.limit.take().unwrap_or(self.limit);
+    }
+
+    fn warning(&self, cost: u32) -> Option<String> {
+        never_fits(cost, self.limit.into())
+    }
+}
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Concurrency {
+pub(crate) struct Permits {
     pub(crate) limit: u64,
 }
 
-impl Strategy for Concurrency {
+impl Algorithm for Permits {
     /// The permits that are out.
     type State = u64;
 
-    const MINDS_HEADS: bool = false;
+    const COMMIT: Commit = Commit::OnStart;
+    const INTEREST: Interest = Interest::End;
 
-    fn check(&self, taken: &mut u64, ask: &Ask<'_>) -> Result<Nanos, Denial> {
-        let cost = u64::from(ask.cost);
+    fn check(&self, taken: &mut u64, claim: &Claim<'_>) -> Result<Nanos, Denial> {
+        let cost = u64::from(claim.cost);
         if cost > self.limit || self.limit == 0 {
             Err(Denial::Refuse(Reason::Concurrency, Retry::Never))
         } else if *taken + cost > self.limit {
-            Err(Denial::Refuse(Reason::Concurrency, Retry::Unknown))
+            Err(Denial::Busy(Reason::Concurrency))
         } else {
             Ok(0)
         }
     }
 
-    fn commit(&self, taken: &mut u64, ask: &Ask<'_>) -> Timestamp {
-        *taken += u64::from(ask.cost);
-        ask.now
+    fn commit(&self, taken: &mut u64, claim: &Claim<'_>) -> Timestamp {
+        *taken += u64::from(claim.cost);
+        claim.now
     }
 
-    fn undo(&self, taken: &mut u64, ask: &Ask<'_>, _: Timestamp) {
-        *taken = taken.saturating_sub(ask.cost.into());
+    fn undo(&self, taken: &mut u64, claim: &Claim<'_>, _: Timestamp) {
+        *taken = taken.saturating_sub(claim.cost.into());
     }
 
-    fn observe(&self, taken: &mut u64, ask: &Ask<'_>, ticket: Timestamp, _: Progress) -> Interest {
-        self.undo(taken, ask, ticket);
-        Interest::Done
+    fn observe(&self, taken: &mut u64, claim: &Claim<'_>, at: Timestamp, _: Progress) -> Interest {
+        self.undo(taken, claim, at);
+        Interest::Nothing
     }
 
     fn is_idle(&self, taken: &u64, _: Timestamp) -> bool {
@@ -48,12 +87,8 @@ impl Strategy for Concurrency {
         *taken > 0
     }
 
-    fn balance(&self, taken: &u64, _: &Ask<'_>) -> Option<Balance> {
-        Some(Balance {
-            limit: self.limit,
-            period: None,
-            remaining: self.limit.saturating_sub(*taken),
-            reset: 0,
-        })
+    fn balance(&self, taken: &u64, _: &Claim<'_>) -> Option<Balance> {
+        let remaining = self.limit.saturating_sub(*taken);
+        Some(Balance { limit: self.limit, period: None, remaining, reset: Duration::ZERO })
     }
 }

@@ -1,23 +1,107 @@
 //! The leaky bucket: calls leave evenly spaced, and idle time earns no burst.
 
-use super::warm_up::Ramp;
-use super::{Ask, Denial, Strategy};
+use std::time::Duration;
+
+use super::claim::{Algorithm, Claim, Commit, Denial};
+use super::definition::{Definition, Overflow, Override, Profile, never_fits};
+use super::warm_up::{self, Ramp, WarmUp, Warming};
 use crate::refusal::{Reason, Retry};
-use crate::rule::{self, Overflow};
-use crate::time::{Nanos, Timestamp};
+use crate::time::{MILLISECOND, Nanos, Timestamp, seconds};
+use crate::value::text::{require, section};
+use crate::value::{Invalid, Period, Rate, at, check_period};
+
+section! {
+    /// A leaky bucket: calls leave evenly spaced, in the order they came.
+    Queue {
+        required {
+            /// The pace, such as "100/s".
+            rate: Rate,
+        }
+        optional {
+            /// The longest wait: 500 ms by default.
+            max_wait: Period as Duration,
+            /// What happens past `max_wait`: "refuse" by default.
+            overflow: Overflow,
+            /// Refuses at once a call that would wait longer than this, whatever `overflow` says.
+            timeout: Period as Duration,
+            /// How many calls may wait, over all keys: 100,000 by default.
+            max_queued: u32 as u32,
+            /// Starts below the rate.
+            warm_up: WarmUp,
+        }
+    }
+}
+
+impl Queue {
+    fn max_wait_or_default(&self) -> Period {
+        self.max_wait.unwrap_or(Period(500 * MILLISECOND))
+    }
+}
+
+impl Definition for Queue {
+    fn validate(&self) -> Result<(), Invalid> {
+        at("rate", self.rate.check())?;
+        at("max_wait", self.max_wait_or_default().check(true))?;
+        require!(self.max_queued != Some(0), "max_queued", "must be at least 1");
+        check_period("timeout", self.timeout)?;
+        warm_up::validate(self.rate, self.warm_up.as_ref())
+    }
+
+    fn describe(&self) -> String {
+        format!(
+            "paced at {}, waiting up to {} and else {}{}{}",
+            self.rate,
+            self.max_wait_or_default(),
+            if self.overflow == Some(Overflow::Pass) { "passed" } else { "refused" },
+            self.timeout.map_or(String::new(), |time| format!(", with a deadline of {time}")),
+            warm_up::describe(self.warm_up.as_ref()),
+        )
+    }
+
+    fn profile(&self) -> Profile {
+        Profile {
+            takes_counts: false,
+            takes_cluster: true,
+            needs_deadline: true,
+            timeout: self.timeout.map(|timeout| timeout.0),
+            warming: Warming::new(self.rate, self.warm_up.as_ref()),
+            period: Some(self.rate.period),
+            memory: self.rate.whole().1.saturating_add(self.max_wait_or_default().0),
+            ..Profile::budget()
+        }
+    }
+
+    fn take_from(&mut self, fields: &mut Override) {
+        self.rate = fields.rate.take().unwrap_or(self.rate);
+        self.max_wait = fields.max_wait.take().or(self.max_wait);
+        self.overflow = fields.overflow.take().or(self.overflow);
+    }
+
+    fn warning(&self, cost: u32) -> Option<String> {
+        if self.rate.count == 0.0 {
+            return never_fits(cost, 0.0);
+        }
+        let (gap, longest) = (self.rate.each_second().recip(), self.max_wait_or_default());
+        let bearable = seconds(self.timeout.map_or(longest, |timeout| timeout.min(longest)).0);
+        (gap > bearable + 1e-5 && longest.0 > 0).then(|| {
+            format!("cannot queue two calls that come together: they are {gap:.3} s apart, and may wait less")
+        })
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Queue {
+pub(crate) struct LeakyBucket {
     /// Nanoseconds between two calls; infinite at a rate of zero.
     pub(crate) gap: f64,
-    pub(crate) max_wait: Nanos,
+    max_wait: Nanos,
+    max_queued: u64,
     /// A period's worth, or as much as can wait.
     largest_cost: f64,
     overflow: Overflow,
     ramp: Ramp,
 }
 
-/// The last call to get a slot. The gap after it is worked out anew, so a new rate holds at once.
+/// The last call to get a turn. The gap after it is worked out anew, so a new rate holds at once.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Tail {
     due: Timestamp,
@@ -26,15 +110,17 @@ pub(crate) struct Tail {
     cost: u32,
 }
 
-/// The ticket of a call that overflowed and took no slot.
-const NO_SLOT: Timestamp = Timestamp::NEVER;
+/// The ticket of a call that overflowed and took no turn.
+const NO_TURN: Timestamp = Timestamp::NEVER;
 
-impl Queue {
-    pub(crate) fn new(queue: &rule::Queue, ramp: Ramp) -> Self {
+impl LeakyBucket {
+    pub(crate) fn new(queue: &Queue, ramp: Ramp) -> Self {
         let (gap, max_wait) =
-            (queue.rate.period.0 as f64 / queue.rate.count, queue.longest_wait().0);
+            (queue.rate.period.0 as f64 / queue.rate.count, queue.max_wait_or_default().0);
         let largest_cost = queue.rate.count.max(1.0 + max_wait as f64 / gap);
-        Self { gap, max_wait, largest_cost, overflow: queue.overflow.unwrap_or_default(), ramp }
+        let (max_queued, overflow) =
+            (queue.max_queued.unwrap_or(100_000).into(), queue.overflow.unwrap_or_default());
+        Self { gap, max_wait, max_queued, largest_cost, overflow, ramp }
     }
 
     /// The same queue with its rate multiplied.
@@ -42,7 +128,7 @@ impl Queue {
         Self { gap: self.gap * f64::from(over) / f64::from(times), ..*self }
     }
 
-    fn next_slot(&self, tail: &Tail, now: Timestamp, warmth: f64) -> (Timestamp, f32) {
+    fn next_turn(&self, tail: &Tail, now: Timestamp, warmth: f64) -> (Timestamp, f32) {
         let exact =
             f64::from(tail.rounding) + f64::from(tail.cost) * self.gap / self.ramp.share(warmth);
         let whole = (exact + 0.5) as Nanos;
@@ -50,18 +136,23 @@ impl Queue {
         if due >= now { (due, (exact - whole as f64) as f32) } else { (now, 0.0) }
     }
 
-    /// `Some` wait if the call takes a slot, `None` if it overflows and passes.
-    pub(crate) fn judge(&self, wait: Nanos, ask: &Ask<'_>) -> Result<Option<Nanos>, Denial> {
-        if self.gap.is_infinite() || f64::from(ask.cost) > self.largest_cost {
+    /// The longest wait that the queue offers this call.
+    pub(crate) fn longest_wait(&self, claim: &Claim<'_>) -> Nanos {
+        if claim.waiting >= self.max_queued { 0 } else { self.max_wait }
+    }
+
+    /// `Some` wait if the call takes a turn, `None` if it overflows and passes.
+    pub(crate) fn judge(&self, wait: Nanos, claim: &Claim<'_>) -> Result<Option<Nanos>, Denial> {
+        if self.gap.is_infinite() || f64::from(claim.cost) > self.largest_cost {
             return Err(Denial::Refuse(Reason::QueueFull, Retry::Never));
         }
-        let time_left = ask.terms.deadline - ask.now;
+        let time_left = claim.deadline - claim.now;
         let refuses_overflow = self.overflow == Overflow::Refuse;
         if wait > time_left {
             let bearable = if refuses_overflow { time_left.min(self.max_wait) } else { time_left };
             return Err(Denial::Refuse(Reason::Deadline, Retry::After(wait - bearable)));
         }
-        let bearable = if ask.terms.crowded { 0 } else { self.max_wait };
+        let bearable = self.longest_wait(claim);
         if wait <= bearable {
             Ok(Some(wait))
         } else if refuses_overflow {
@@ -72,31 +163,33 @@ impl Queue {
     }
 }
 
-impl Strategy for Queue {
+impl Algorithm for LeakyBucket {
     type State = Tail;
 
-    fn check(&self, tail: &mut Tail, ask: &Ask<'_>) -> Result<Nanos, Denial> {
-        let (due, _) = self.next_slot(tail, ask.now, ask.terms.warmth);
-        self.judge(due - ask.now, ask).map(Option::unwrap_or_default)
+    const COMMIT: Commit = Commit::Last;
+
+    fn check(&self, tail: &mut Tail, claim: &Claim<'_>) -> Result<Nanos, Denial> {
+        let (due, _) = self.next_turn(tail, claim.now, claim.warmth);
+        self.judge(due - claim.now, claim).map(Option::unwrap_or_default)
     }
 
-    fn commit(&self, tail: &mut Tail, ask: &Ask<'_>) -> Timestamp {
-        let (due, rounding) = self.next_slot(tail, ask.now, ask.terms.warmth);
-        if !matches!(self.judge(due - ask.now, ask), Ok(Some(_))) {
-            return NO_SLOT;
+    fn commit(&self, tail: &mut Tail, claim: &Claim<'_>) -> Timestamp {
+        let (due, rounding) = self.next_turn(tail, claim.now, claim.warmth);
+        if !matches!(self.judge(due - claim.now, claim), Ok(Some(_))) {
+            return NO_TURN;
         }
-        *tail = Tail { due, rounding, cost: ask.cost };
+        *tail = Tail { due, rounding, cost: claim.cost };
         due
     }
 
-    /// Only the last slot can be given back; any other stays unused.
-    fn undo(&self, tail: &mut Tail, _: &Ask<'_>, ticket: Timestamp) {
+    /// Only the last turn can be given back; any other stays unused.
+    fn undo(&self, tail: &mut Tail, _: &Claim<'_>, ticket: Timestamp) {
         if tail.due == ticket {
             tail.cost = 0;
         }
     }
 
     fn is_idle(&self, tail: &Tail, now: Timestamp) -> bool {
-        self.next_slot(tail, now, 0.0).0 == now
+        self.next_turn(tail, now, 0.0).0 == now
     }
 }

@@ -13,14 +13,14 @@ fn breaker(fields: &str) -> Rig {
 
 /// Plays calls that end at once: `x` fails and `.` succeeds.
 fn play(rig: &Rig, calls: &str) -> BreakerState {
-    calls.chars().for_each(|call| rig.enter(&get("/")).answered(call == 'x', false));
+    calls.chars().for_each(|call| rig.enter(&get("/")).answered(call == 'x'));
     state(rig)
 }
 
 fn taking(rig: &Rig, milliseconds: u64) -> BreakerState {
     let mut entry = rig.enter(&get("/"));
     rig.after(ms(milliseconds));
-    entry.answered(false, false);
+    entry.answered(false);
     drop(entry);
     state(rig)
 }
@@ -90,12 +90,69 @@ fn a_quick_cancellation_is_nothing_and_a_slow_one_is_slow() {
     }
 }
 
+/// Twenty calls together, whose callers give up after so long.
+fn giving_up(rig: &Rig, milliseconds: u64) -> BreakerState {
+    let entries = [0; 20].map(|_| rig.enter(&get("/")));
+    rig.after(ms(milliseconds));
+    drop(entries);
+    state(rig)
+}
+
+#[test]
+fn a_call_that_is_dropped_long_after_answers_usually_come_has_failed() {
+    for (usual, in_a_hurry, timed_out) in
+        [(Some(5), 40, 41), (Some(700), 1400, 1401), (None, 1000, 1001)]
+    {
+        let rig = breaker(RATIO);
+        usual.into_iter().for_each(|usual| _ = taking(&rig, usual));
+        assert_eq!([in_a_hurry, timed_out].map(|time| giving_up(&rig, time)), [Closed, Open]);
+    }
+}
+
+#[test]
+fn one_slow_answer_excuses_drops_for_a_while_and_not_for_ever() {
+    let rig = breaker("max_errors = 9");
+    taking(&rig, 900);
+    (0..20).for_each(|_| _ = taking(&rig, 5));
+    assert_eq!(giving_up(&rig, 100), Closed);
+    (0..200).for_each(|_| _ = taking(&rig, 5));
+    assert_eq!(giving_up(&rig, 100), Open);
+}
+
+#[test]
+fn a_late_probe_that_reports_nothing_decides_nothing_until_many_agree() {
+    let dropped_after = |rig: &Rig, milliseconds| {
+        let mut probe = rig.enter(&get("/"));
+        probe.set_outcome(Outcome::Unreported);
+        rig.after(ms(milliseconds));
+        drop(probe);
+        state(rig)
+    };
+    assert_eq!(dropped_after(&half_open(RATIO), 40), Closed);
+    for time in [41, 30_000] {
+        let rig = half_open(RATIO);
+        assert_eq!([0; 10].map(|_| dropped_after(&rig, time)), [HalfOpen; 10]);
+        assert_eq!(dropped_after(&rig, time), Closed);
+    }
+}
+
+#[test]
+fn a_body_that_fails_late_opens_it_from_then() {
+    let rig = breaker("max_errors = 0, min_requests = 1, open_for = '5s'");
+    let mut entry = rig.enter(&get("/"));
+    entry.answered(false);
+    rig.after(ms(6000));
+    entry.set_outcome(Outcome::Failure);
+    drop(entry);
+    assert_eq!(rig.refusal(&get("/")).retry_after(), Some(ms(5000)));
+}
+
 #[test]
 fn a_bad_head_counts_at_once_and_once_and_a_body_error_counts_at_the_end() {
     let rig = breaker("max_errors = 1, min_requests = 1");
     let (mut bad_head, mut bad_body) = (rig.enter(&get("/")), rig.enter(&get("/")));
-    bad_head.answered(true, true);
-    bad_body.answered(false, true);
+    bad_head.answered(true);
+    bad_body.answered(false);
     drop(bad_head);
     assert_eq!(state(&rig), Closed);
     bad_body.set_outcome(Outcome::Failure);
@@ -104,7 +161,7 @@ fn a_bad_head_counts_at_once_and_once_and_a_body_error_counts_at_the_end() {
 
     let rig = breaker("max_errors = 0, min_requests = 1");
     let mut streaming = rig.enter(&get("/"));
-    streaming.answered(true, true);
+    streaming.answered(true);
     assert_eq!(state(&rig), Open);
 }
 
@@ -114,7 +171,7 @@ fn it_stays_open_for_its_time_and_then_a_probe_decides() {
     let changes = Arc::new(Mutex::new(Vec::new()));
     let seen = Arc::clone(&changes);
     rig.engine.subscribe(move |event| {
-        seen.lock().unwrap().extend(if let Event::Breaker { rule: "r", state } = event {
+        seen.lock().unwrap().extend(if let Event::Breaker { rule: "r", state, .. } = event {
             Some(*state)
         } else {
             None
@@ -139,10 +196,10 @@ fn all_of_several_probes_must_succeed() {
     assert_eq!(play(&rig, "."), HalfOpen);
     let [mut second, mut third] = [0, 1].map(|_| rig.enter(&get("/")));
     assert_eq!(rig.burst(1), 0);
-    second.answered(false, false);
+    second.answered(false);
     drop(second);
     assert_eq!((state(&rig), rig.burst(1)), (HalfOpen, 0));
-    third.answered(false, false);
+    third.answered(false);
     drop(third);
     assert_eq!(state(&rig), Closed);
 }
@@ -183,7 +240,7 @@ fn a_probe_still_streaming_at_its_timeout_has_succeeded_once() {
     for (probes, expected) in [(1, Closed), (2, HalfOpen)] {
         let rig = half_open(&format!("{RATIO}, probes = {probes}"));
         let mut probe = rig.enter(&get("/"));
-        probe.answered(false, true);
+        probe.answered(false);
         assert_eq!(state(rig.after(ms(1999))), HalfOpen);
         assert_eq!(state(rig.after(ms(1))), expected);
         drop(probe);
@@ -198,7 +255,7 @@ fn a_call_from_before_the_trip_decides_nothing() {
         let mut old = rig.enter(&get("/"));
         play(&rig, "xxxx");
         let _probe = rig.after(ms(5000)).enter(&get("/"));
-        old.answered(failed, false);
+        old.answered(failed);
         drop(old);
         assert_eq!((state(&rig), rig.burst(1)), (HalfOpen, 0));
     }
@@ -219,7 +276,7 @@ fn each_key_has_its_own_breaker_which_lasts_while_it_is_open() {
     let rig = Rig::one(
         "key = 'origin'\nbreaker = { max_errors = 1, min_requests = 1, window = '5s', open_for = '1min' }",
     );
-    let fail = |origin| rig.enter(&from(origin)).answered(true, false);
+    let fail = |origin| rig.enter(&from(origin)).answered(true);
     ["a", "b"].into_iter().for_each(fail);
     (0..100).for_each(|_| drop(rig.after(ms(30)).rule()));
     fail("a");
@@ -234,7 +291,7 @@ fn each_key_has_its_own_breaker_which_lasts_while_it_is_open() {
 fn streams_that_started_well_count_for_it_while_they_run() {
     let rig = breaker(RATIO);
     let mut streams = [0; 10].map(|_| rig.enter(&get("/")));
-    streams.iter_mut().for_each(|stream| stream.answered(false, true));
+    streams.iter_mut().for_each(|stream| stream.answered(false));
     assert_eq!(play(&rig, "xxxxxx"), Closed);
     let states = streams.map(|mut stream| {
         stream.set_outcome(Outcome::Failure);

@@ -109,8 +109,9 @@ fn an_allow_list_admits_only_those_on_it() {
     let rig = Rig::one(
         "access = { allow = ['a', '10.0.0.0/8', '2001:db8::/32', '::ffff:192.0.2.1'], deny = ['10.9.0.0/16'] }",
     );
+    let outside = |origin| Request { ip: client(1).ip, ..from(origin) };
     assert_eq!(
-        ["a", "aa", "A", ""].map(|origin| rig.offer(&from(origin)).is_ok()),
+        ["a", "aa", "A", ""].map(|origin| rig.offer(&outside(origin)).is_ok()),
         [true, false, false, false]
     );
     let addresses = [
@@ -126,9 +127,9 @@ fn an_allow_list_admits_only_those_on_it() {
     let admitted = addresses
         .map(|ip| rig.offer(&Request { ip: Some(ip.parse().unwrap()), ..get("/") }).is_ok());
     assert_eq!(admitted, [true, false, false, false, true, false, true, true]);
-    assert_eq!((rig.refusal(&from("b")).status(), rig.rule().missing_address), (403, true));
+    assert_eq!((rig.refusal(&outside("b")).status(), rig.rule().missing_address), (403, false));
 
-    assert!(rig.offer(&from("10.0.0.0/8")).is_err());
+    assert!(rig.offer(&outside("10.0.0.0/8")).is_err());
     assert!(Rig::one("access = { allow = ['origin:10.0.0.1'] }").offer(&from("10.0.0.1")).is_ok());
 
     let by_name = Rig::one("access = { deny = ['a'] }");
@@ -166,7 +167,7 @@ fn a_fixed_cost_replaces_the_calls_own() {
 }
 
 #[test]
-fn quotas_tell_what_is_left() {
+fn balances_tell_what_is_left() {
     let rig = Rig::new(
         "http = { ratelimit_headers = true }
          rule = [{ resource = '*', concurrency = { limit = 4 } }, { resource = '*', window = { rate = '5/min' } }, { resource = '*', bucket = { rate = '1/10s', burst = 3 } }]",
@@ -174,9 +175,9 @@ fn quotas_tell_what_is_left() {
     let _first = rig.enter(&get("/"));
     let second = rig.at(4000).enter(&get("/"));
     let told: Vec<_> = second
-        .quotas()
+        .balances()
         .iter()
-        .map(|quota| (quota.limit, quota.period, quota.remaining, quota.reset))
+        .map(|(_, left)| (left.limit, left.period, left.remaining, left.reset))
         .collect();
     assert_eq!(
         told,

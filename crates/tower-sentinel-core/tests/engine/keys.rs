@@ -11,6 +11,9 @@ fn addresses_are_grouped_as_clients_are() {
         ("2001:db8:0:1::1", "2001:db8:0:2::1", 2),
         ("192.0.2.1", "::ffff:192.0.2.1", 1),
         ("::ffff:192.0.2.1", "::ffff:192.0.2.2", 2),
+        ("64:ff9b::192.0.2.1", "64:ff9b::192.0.2.2", 2),
+        ("64:ff9b:1:7::192.0.2.1", "64:ff9b:1:7::192.0.2.2", 2),
+        ("64:ff9b::192.0.2.1", "192.0.2.1", 1),
     ];
     for (first, second, budgets) in pairs {
         let rig = Rig::one("key = 'ip'\nwindow = { rate = '1/min' }");
@@ -23,10 +26,63 @@ fn addresses_are_grouped_as_clients_are() {
 }
 
 #[test]
-fn with_no_address_an_ip_rule_stands_idle_and_says_so() {
-    for key in ["'ip'", "['route', 'ip']"] {
-        let rig = Rig::one(&format!("key = {key}\nwindow = {{ rate = '1/min' }}"));
-        assert_eq!((rig.burst(5), rig.rule().missing_address), (5, true));
+fn a_list_holds_a_translated_client_by_either_address() {
+    for entry in ["192.0.2.0/24", "64:ff9b::/96"] {
+        let rig = Rig::one(&format!("access = {{ deny = ['{entry}'] }}"));
+        assert_eq!(
+            ["64:ff9b::192.0.2.1", "198.51.100.1"].map(|ip| rig.admitted(&at(ip), 1)),
+            [0, 1]
+        );
+    }
+}
+
+#[test]
+fn a_missing_address_is_an_error_unless_the_rule_says_what_to_do() {
+    let window = "window = { rate = '1/min' }";
+    let cases = [
+        (format!("key = 'ip'\n{window}"), 1),
+        (format!("key = ['route', 'ip']\n{window}"), 1),
+        ("access = { deny = ['10.0.0.0/8'] }".to_owned(), 5),
+        ("access = { allow = ['10.0.0.0/8', 'billing'] }".to_owned(), 0),
+    ];
+    for (fields, if_shared) in cases {
+        let rig = Rig::one(&format!("status = 418\nmessage = 'tea'\n{fields}"));
+        let refusal = rig.refusal(&get("/"));
+        assert_eq!((refusal.status(), refusal.message().contains("missing_key")), (500, true));
+        assert_eq!(
+            (rig.burst(4), rig.rule().missing_address, rig.rule().missing_key),
+            (0, true, 5)
+        );
+
+        let with = |option| Rig::one(&format!("{option}\n{fields}")).burst(5);
+        let options = ["missing_key = 'share'", "missing_key = 'skip'", "shadow = true"];
+        assert_eq!(options.map(with), [if_shared, 5, 5], "{fields}");
+    }
+}
+
+#[test]
+fn a_list_that_can_judge_a_call_by_its_origin_needs_no_address() {
+    let rig = Rig::one("access = { allow = ['10.0.0.0/8', 'billing'], deny = ['bot'] }");
+    let status = |origin| rig.offer(&from(origin)).map_or_else(|refusal| refusal.status(), |_| 200);
+    assert_eq!(["billing", "bot", "other"].map(status), [200, 403, 500]);
+}
+
+#[test]
+fn each_rule_counts_the_calls_that_lack_what_it_goes_by() {
+    let window = "window = { rate = '9/min' }";
+    let cases = [
+        (format!("key = 'origin'\n{window}"), 3),
+        (format!("key = 'origin'\nmissing_key = 'skip'\n{window}"), 3),
+        (format!("origin = 'a'\n{window}"), 3),
+        (format!("origin = ''\n{window}"), 0),
+        ("access = { deny = ['x'] }".to_owned(), 3),
+        (format!("key = 'route'\n{window}"), 5),
+        (window.to_owned(), 0),
+    ];
+    for (fields, expected) in cases {
+        let rig = Rig::one(&fields);
+        assert_eq!(rig.burst(3) + rig.admitted(&from("a"), 2), 5);
+        assert_eq!(rig.rule().missing_key, expected, "{fields}");
     }
 }
 
@@ -80,6 +136,7 @@ fn path_parameters_are_keys_by_name_or_place_after_decoding() {
     let rig = Rig::one("key = 'path:file'\nwindow = { rate = '1/min' }");
     let routed = |path| rig.admitted(&Request { template: Some("/f/{*file}"), ..get(path) }, 1);
     assert_eq!(["/f/a/b", "/f/a/c", "/f/a/b"].map(routed), [1, 1, 0]);
+    assert_eq!(["/f//a/b", "/f/./a/b/", "/f/x/../a%2Fb"].map(routed), [0, 0, 0]);
 }
 
 #[test]

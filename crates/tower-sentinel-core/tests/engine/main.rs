@@ -10,6 +10,7 @@ mod model;
 mod overload;
 mod queue;
 mod reload;
+mod shortcuts;
 mod statistics;
 mod support;
 mod window;

@@ -15,13 +15,19 @@ fn with(method: &str, path: &str) -> Request {
 }
 
 #[test]
-fn patterns_match_whole_decoded_paths() {
+fn patterns_match_whole_paths_as_sent_or_normalised() {
     let cases = [
         ("'/users/{id}'", "/users/me", true),
         ("'/users/{id}'", "/users/", false),
         ("'/users/{id}'", "/users/1/posts", false),
         ("'/users/42'", "/%75sers/4%32", true),
-        ("'/a/b'", "/a%2Fb", false),
+        ("'/a/b'", "/a%2Fb", true),
+        ("'/a/b'", "/a%252Fb", false),
+        ("'/a/b'", "//a/./c/%2e%2E/b/", true),
+        ("'/a/b'", "/../a\\b", true),
+        ("'/a/*'", "/a/../b", true),
+        ("'/a/'", "/a", false),
+        ("{ regex = '/a/b' }", "/a//b/.", true),
         ("'/a%2Fb'", "/a/b", false),
         ("'/café'", "/caf%C3%A9", true),
         ("'/pay/*'", "/pay/a/b", true),
@@ -64,6 +70,25 @@ fn exclusions_match_undecoded_and_inclusions_decoded() {
     let paths = ["/api/health", "/api/%68ealth", "/%61pi/x", "/other", "/api/health"];
     assert_eq!(paths.map(|path| rig.offer(&get(path)).is_ok()), [true, false, false, true, true]);
     assert_eq!(rig.only_resource().total.passed, 0);
+}
+
+#[test]
+fn a_route_that_ends_in_a_slash_is_not_the_one_without() {
+    assert!(!blocks("'/a'", &Request { template: Some("/a/"), ..get("/a/") }));
+}
+
+#[test]
+fn a_path_is_spared_only_if_it_fits_both_as_sent_and_normalised() {
+    let refuse_all = on_all("window = { rate = '0/s' }");
+    let paths =
+        ["/free/a", "/free/a//b/", "/free/", "/free/../x", "/free/%2e%2e%2Fx", "/x/../free/a"];
+    for text in [
+        refuse_all + "[http]\nexclude = ['/free/*']",
+        "overload = { max_rate = '0/s', never_shed = ['/free/*'] }".to_owned(),
+    ] {
+        let rig = Rig::new(&text);
+        assert_eq!(paths.map(|path| rig.admitted(&get(path), 1)), [1, 1, 1, 0, 0, 0], "{text}");
+    }
 }
 
 #[test]
@@ -111,8 +136,19 @@ fn rules_keep_working_after_any_number_of_unknown_paths_and_names() {
             rig.admitted(&Target::named("late"), 5),
             rig.engine.stats().resources.len()
         ),
-        (1, 1, 50)
+        (1, 1, 53)
     );
+    assert!(["GET /pay", "late"].iter().all(|name| rig.engine.stats().resource(name).is_some()));
+}
+
+#[test]
+fn unusual_methods_crowd_out_no_route() {
+    let rig = Rig::new("stats = { max_resources = 2 }");
+    for method in ["LOCK", "COPY", "MOVE", "MKCOL", "GET", "DELETE"] {
+        rig.enter(&Request { template: Some("/a"), ..with(method, "/a") });
+    }
+    let names: Vec<_> = rig.engine.stats().resources.iter().map(|it| it.name.to_string()).collect();
+    assert_eq!(names, ["(other)", "COPY /a", "DELETE /a", "GET /a", "LOCK /a"]);
 }
 
 fn path_of(
@@ -143,8 +179,14 @@ proptest! {
             let template = ["/a/{id}", "/{id}/b", "/{id}", "/{*rest}"].into_iter().find(|template| *is_routed && fits(template, path));
             rig.enter(&Request { template, ..get(path) });
         }
+        // None of these paths has a dot or an encoded slash.
+        let spellings = |path: &str| {
+            let merged = path.replace("///", "/").replace("//", "/").replace("//", "/");
+            let trimmed = merged.strip_suffix('/').filter(|it| !it.is_empty()).unwrap_or(&merged).to_owned();
+            [path.to_owned(), merged, trimmed]
+        };
         for (pattern, rule) in patterns.iter().zip(rig.engine.stats().rules) {
-            prop_assert_eq!(rule.shadow_refused as usize, paths.iter().filter(|(path, _)| fits(pattern, path)).count(), "{}", pattern);
+            prop_assert_eq!(rule.shadow_refused as usize, paths.iter().filter(|(path, _)| spellings(path).iter().any(|path| fits(pattern, path))).count(), "{}", pattern);
         }
     }
 }

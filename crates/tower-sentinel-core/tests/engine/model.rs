@@ -39,11 +39,13 @@ struct State {
     in_flight: u64,
     errors: u64,
     is_open: bool,
+    /// In nanoseconds.
+    slowest: Option<u64>,
 }
 
 enum Live {
-    Running(Entry, Vec<(Budget, u64)>),
-    Queued(Box<Waiting>, u64, Vec<(Budget, u64)>),
+    Running(Entry, u64, Vec<(Budget, u64)>),
+    Queued(Box<Waiting>, Request, u64, Vec<(Budget, u64)>),
 }
 
 #[derive(Default)]
@@ -133,10 +135,16 @@ impl Model {
         Some(wait)
     }
 
-    fn end(&mut self, budgets: &[(Budget, u64)], failed: Option<bool>) {
+    fn end(&mut self, budgets: &[(Budget, u64)], began: u64, failed: Option<bool>) {
+        let took = (self.now - began) * 1_000_000;
         for (budget, amount) in budgets {
             let state = self.states.entry(*budget).or_default();
             state.in_flight -= 1;
+            let patience = state.slowest.map_or(1_000_000_000, |it| (2 * it).max(40_000_000));
+            if failed == Some(false) {
+                state.slowest = Some(state.slowest.map_or(0, |it| it - it / 64).max(took));
+            }
+            let failed = failed.or((took > patience).then_some(true));
             state.errors += u64::from(failed == Some(true));
             state.is_open |=
                 budget.1.0 == Kind::Breaker && failed.is_some() && state.errors > *amount;
@@ -184,17 +192,17 @@ proptest! {
                     let budgets: Vec<_> = applying.map(|&(life, identity, amount)| ((life, identity, if identity.2 { origin } else { 0 }), amount)).collect();
                     let call = Request { origin: Some(origin.to_string()), ..get(if on_a { "/a" } else { "/b" }) };
                     match (rig.engine.decide(&call), model.arrive(&budgets)) {
-                        (Decision::Pass(entry), Some(0)) => live.push(Live::Running(entry, budgets)),
-                        (Decision::Wait(waiting), Some(wait)) if waiting.remaining() == ms(wait) => live.push(Live::Queued(waiting, model.now + wait, budgets)),
+                        (Decision::Pass(entry), Some(0)) => live.push(Live::Running(entry, model.now, budgets)),
+                        (Decision::Wait(waiting), Some(wait)) if waiting.remaining() == ms(wait) => live.push(Live::Queued(waiting, call, model.now + wait, budgets)),
                         (Decision::Refuse(_), None) => {}
                         (_, expected) => prop_assert!(false, "the model says {:?}", expected),
                     }
                 }
                 Step::End { which, .. } | Step::Cancel(which) if !live.is_empty() => {
-                    if let Live::Running(mut entry, budgets) = live.remove(which % live.len()) {
+                    if let Live::Running(mut entry, began, budgets) = live.remove(which % live.len()) {
                         let failed = if let Step::End { failed, .. } = step { Some(failed) } else { None };
-                        failed.into_iter().for_each(|failed| entry.answered(failed, false));
-                        model.end(&budgets, failed);
+                        failed.into_iter().for_each(|failed| entry.answered(failed));
+                        model.end(&budgets, began, failed);
                     }
                 }
                 Step::Pass(time) => {
@@ -202,10 +210,10 @@ proptest! {
                     rig.at(model.now);
                     for call in std::mem::take(&mut live) {
                         match call {
-                            Live::Queued(waiting, due, budgets) if due <= model.now => {
-                                let entry = waiting.resume().ok();
+                            Live::Queued(waiting, call, due, budgets) if due <= model.now => {
+                                let entry = rig.resume_as(&call, *waiting).ok();
                                 prop_assert_eq!(entry.is_some(), model.take_permits(&budgets));
-                                live.extend(entry.map(|entry| Live::Running(entry, budgets)));
+                                live.extend(entry.map(|entry| Live::Running(entry, model.now, budgets)));
                             }
                             other => live.push(other),
                         }

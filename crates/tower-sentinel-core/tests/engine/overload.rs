@@ -72,7 +72,7 @@ impl Pool {
                 let ((at, _), (mut entry, in_time)) = next.remove_entry();
                 self.rig.clock.set(Duration::from_micros(at));
                 if in_time {
-                    entry.answered(false, false);
+                    entry.answered(false);
                 }
             }
             self.rig.clock.set(Duration::from_micros(now));
@@ -268,7 +268,7 @@ fn one_worker(rig: &Rig, phases: &[(f64, usize)], stall_at: Option<f64>) -> Vec<
         }
         while free_at <= now && !stall_at.is_some_and(|start| (start..start + 0.25).contains(&now))
         {
-            running.take().into_iter().for_each(|mut entry| entry.answered(false, false));
+            running.take().into_iter().for_each(|mut entry| entry.answered(false));
             match queue.pop_front() {
                 None => break,
                 Some(None) => rig.engine.pressure().probe_ran(),
@@ -291,7 +291,7 @@ fn a_busy_runtime_sheds_its_excess_and_says_when_and_why() {
     let (rig, events) = (Rig::new(ADAPTIVE), Arc::new(Mutex::new(Vec::new())));
     let seen = Arc::clone(&events);
     rig.engine.subscribe(move |event| {
-        seen.lock().unwrap().extend(if let Event::Overload { rule, shedding } = event {
+        seen.lock().unwrap().extend(if let Event::Overload { rule, shedding, .. } = event {
             Some((rule.to_string(), *shedding))
         } else {
             None
@@ -352,7 +352,7 @@ fn system_limits_cover_all_inbound_traffic_together() {
     for (latency, then_passes) in [(100, 1), (102, 0)] {
         let mut entry = rig.enter(&get("/"));
         rig.after(ms(latency));
-        entry.answered(false, false);
+        entry.answered(false);
         assert_eq!(rig.burst(1), then_passes);
     }
     assert_eq!(rig.after(ms(1000)).burst(1), 1);

@@ -135,12 +135,12 @@ fn a_queued_call_takes_its_permit_when_its_wait_ends_and_waiting_is_not_latency(
         panic!("both should wait")
     };
     rig.at(100);
-    assert_eq!(second.resume().err().unwrap().reason(), Reason::Concurrency);
+    assert_eq!(rig.resume(*second).err().unwrap().reason(), Reason::Concurrency);
     drop(first);
     rig.at(200);
-    let mut third = third.resume().ok().unwrap();
+    let mut third = rig.resume(*third).ok().unwrap();
     assert_eq!(rig.at(500).refusal(&get("/")).reason(), Reason::Concurrency);
-    third.answered(false, false);
+    third.answered(false);
     drop(third);
     let resource = rig.only_resource();
     assert_eq!((resource.mean_latency, resource.in_flight), (Some(ms(300)), 0));

@@ -24,6 +24,21 @@ fn what_was_spent_stays_spent() {
 }
 
 #[test]
+fn what_was_spent_stays_spent_through_a_rate_of_zero() {
+    for strategy in ["window", "bucket"] {
+        for (key, zero) in [("", "0/h"), ("key = 'origin'", "0/h"), ("key = 'origin'", "0/s")] {
+            let limit = |rate| on_all(&format!("{key}\n{strategy} = {{ rate = '{rate}' }}"));
+            let rig = Rig::new(&limit("10/h"));
+            assert_eq!(rig.burst(7), 7);
+            rig.engine.replace(rules(&limit(zero)));
+            assert_eq!(rig.steady(10, 5), [0; 5]);
+            rig.engine.replace(rules(&limit("10/h")));
+            assert_eq!(rig.burst(20), 3, "{strategy} {key} {zero}");
+        }
+    }
+}
+
+#[test]
 fn a_lowered_limit_holds_at_once_even_against_a_threads_batch() {
     let rig = Rig::one("window = { rate = '100000/s' }");
     rig.burst(10);
@@ -48,7 +63,7 @@ fn an_unrelated_change_leaves_breakers_open_and_warm_rules_warm() {
         + "[[rule]]\nresource = '/b'\nbreaker = { max_errors = 0, min_requests = 1 }\n";
     let rig = Rig::new(&kept);
     rig.steady(50, 3);
-    rig.enter(&get("/b")).answered(true, false);
+    rig.enter(&get("/b")).answered(true);
     rig.engine.replace(rules(&(unnamed("concurrency = { limit = 9 }") + &kept)));
     assert_eq!(
         (rig.rule().warmth, rig.engine.stats().rules[2].breaker),

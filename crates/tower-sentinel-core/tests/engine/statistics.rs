@@ -33,8 +33,8 @@ fn a_call_may_end_on_another_thread() {
     let rig = Rig::new("rule = []");
     let entries: Vec<_> = (0..1000).map(|_| rig.enter(&get("/"))).collect();
     std::thread::scope(|scope| {
-        scope.spawn(|| entries.into_iter().for_each(|mut entry| entry.answered(false, false)));
-        (0..1000).for_each(|_| rig.enter(&get("/")).answered(false, false));
+        scope.spawn(|| entries.into_iter().for_each(|mut entry| entry.answered(false)));
+        (0..1000).for_each(|_| rig.enter(&get("/")).answered(false));
     });
     let resource = rig.only_resource();
     assert_eq!(
@@ -49,7 +49,7 @@ fn the_history_has_each_busy_second_of_the_last_minute() {
     let mut entries: Vec<_> = (0..100).map(|_| rig.at(2000).enter(&get("/"))).collect();
     for (milliseconds, entry) in (1..).zip(&mut entries) {
         rig.at(2000 + milliseconds);
-        entry.answered(false, false);
+        entry.answered(false);
     }
     rig.at(5500).burst(7);
     let history = rig.at(6000).engine.history("(other)").unwrap();
@@ -72,7 +72,7 @@ fn a_clock_that_steps_back_does_not_make_a_call_slow() {
     let mut entry = rig.at(5000).enter(&get("/"));
     rig.at(0).burst(1);
     rig.at(8);
-    entry.answered(false, false);
+    entry.answered(false);
     assert_eq!(rig.only_resource().mean_latency, Some(ms(8)));
 }
 
@@ -94,31 +94,13 @@ proptest! {
 }
 
 #[test]
-fn a_very_busy_thread_times_some_calls_and_counts_all() {
+fn the_histogram_of_a_very_busy_thread_holds_only_times_that_were_measured() {
     let rig = Rig::new("stats = { window = '1h', buckets = 1 }");
-    for number in 0..3000 {
-        let entry = rig.enter(&get("/"));
-        rig.after(std::time::Duration::from_micros(if number < 2000 { 128 } else { 512 }));
-        entry.finish(number % 10 == 0);
+    for number in 0..6200 {
+        let mut entry = rig.enter(&get("/"));
+        rig.after(ms(if number % 31 == 7 { 100 } else { 0 }));
+        entry.set_outcome(Outcome::Success);
     }
-    let resource = rig.only_resource();
-    assert_eq!(
-        (resource.latency.count(), resource.total.failed, resource.in_flight),
-        (3000, 300, 0)
-    );
-    assert!((254..=256).contains(&resource.mean_latency.unwrap().as_micros()));
-}
-
-#[test]
-fn calls_that_waited_are_timed_however_busy_the_thread_was() {
-    let rig = Rig::new("rule = []");
-    (0..2000).for_each(|_| rig.enter(&get("/")).finish(false));
-    let [mut pending, mut by_hand] = [0; 2].map(|_| rig.enter(&get("/")));
-    pending.yielded();
-    rig.after(ms(5000));
-    pending.finish(true);
-    by_hand.answered(true, false);
-    drop(by_hand);
-    let resource = rig.only_resource();
-    assert_eq!((resource.window.failed, resource.mean_latency), (2, Some(ms(5000))));
+    let bins = rig.only_resource().latency.bins().map(|(_, count)| count).collect::<Vec<_>>();
+    assert_eq!(bins.into_iter().filter(|count| *count > 0).collect::<Vec<_>>(), [6000, 200]);
 }

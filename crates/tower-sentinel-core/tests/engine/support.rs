@@ -7,7 +7,7 @@ use proptest::test_runner::{Config, RngSeed};
 use tower_sentinel_core::rule::{Environment, Http, Method, RuleSet};
 use tower_sentinel_core::stats::{ResourceStats, RuleStats};
 use tower_sentinel_core::{
-    Address, Call, Clock, Decision, Engine, Entry, ManualClock, Refusal, Target,
+    Call, Clock, Decision, Engine, Entry, ManualClock, Refusal, Target, Waiting,
 };
 
 pub fn seeded(cases: u32) -> Config {
@@ -80,8 +80,8 @@ impl Call for Request {
         &self.path
     }
 
-    fn ip(&self, _: &Http) -> Option<Address> {
-        self.ip.map(Address::from)
+    fn ip(&self, _: &Http) -> Option<IpAddr> {
+        self.ip
     }
 
     fn origin(&self, _: &Http) -> Option<Cow<'_, str>> {
@@ -132,7 +132,6 @@ impl Rig {
             Decision::Pass(_) => Ok(Duration::ZERO),
             Decision::Wait(waiting) => Ok(waiting.remaining()),
             Decision::Refuse(refusal) => Err(refusal),
-            Decision::Fetch(_) => panic!("there is no cluster"),
         }
     }
 
@@ -150,6 +149,19 @@ impl Rig {
         match self.engine.decide(call) {
             Decision::Pass(entry) => entry,
             _ => panic!("the call did not pass"),
+        }
+    }
+
+    /// Ends the wait of a plain request.
+    pub fn resume(&self, waiting: Waiting) -> Result<Entry, Refusal> {
+        self.resume_as(&get("/"), waiting)
+    }
+
+    pub fn resume_as(&self, call: &impl Call, waiting: Waiting) -> Result<Entry, Refusal> {
+        match self.engine.resume(call, waiting) {
+            Decision::Pass(entry) => Ok(entry),
+            Decision::Refuse(refusal) => Err(refusal),
+            Decision::Wait(_) => panic!("a call waits for its turn only once"),
         }
     }
 

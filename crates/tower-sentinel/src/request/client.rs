@@ -3,7 +3,6 @@
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use http::{Extensions, HeaderMap, HeaderName};
-use tower_sentinel_core::Address;
 use tower_sentinel_core::rule::{Http, TrustedProxies};
 
 static X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
@@ -11,17 +10,11 @@ static X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const MOST_HOPS: usize = 64;
 
 /// The address of the connection's peer, wherever the server left it.
-#[inline(always)]
-pub(super) fn peer(extensions: &Extensions) -> Option<Address> {
+pub(super) fn peer(extensions: &Extensions) -> Option<IpAddr> {
     #[cfg(feature = "axum")]
     if let Some(info) = extensions.get::<axum::extract::ConnectInfo<SocketAddr>>() {
-        return Some(info.0.ip().into());
+        return Some(info.0.ip());
     }
-    other_peer(extensions).map(Address::from)
-}
-
-#[inline(never)]
-fn other_peer(extensions: &Extensions) -> Option<IpAddr> {
     #[cfg(feature = "tonic")]
     if let Some(address) = extensions
         .get::<tonic::transport::server::TcpConnectInfo>()
@@ -40,7 +33,6 @@ fn other_peer(extensions: &Extensions) -> Option<IpAddr> {
 /// The peer, or if that is a trusted proxy, the rightmost entry that is not one. Entries to the left
 /// of it are the caller's own words, so an unreadable one stops the search, and the last proxy
 /// answers for the request.
-#[inline(never)]
 pub(super) fn behind(
     proxies: &TrustedProxies,
     peer: Option<IpAddr>,

@@ -5,6 +5,6 @@ mod client;
 mod entrance;
 mod values;
 
+pub(crate) use call::HttpCall;
 pub use call::call_of;
-pub(crate) use call::{HttpCall, Names, lower_case_host};
 pub(crate) use entrance::{EntranceScope, current_entrance};

@@ -4,18 +4,17 @@ use std::time::Duration;
 
 use http::{HeaderMap, HeaderName};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
-use tower_sentinel_core::Quota;
+use tower_sentinel_core::Balance;
 
 static POLICY: HeaderName = HeaderName::from_static("ratelimit-policy");
 static STATE: HeaderName = HeaderName::from_static("ratelimit");
 /// A structured field's string is printable ASCII between quotes.
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'"').add(b'\\').add(b'%');
 
-#[inline(never)]
-pub(crate) fn add_headers(quotas: &[Quota], headers: &mut HeaderMap) {
+pub(crate) fn add_headers(balances: &[(impl AsRef<str>, Balance)], headers: &mut HeaderMap) {
     let (mut policies, mut states) = (Vec::new(), Vec::new());
-    for Quota { rule, limit, period, remaining, reset } in quotas {
-        let name = utf8_percent_encode(rule, ESCAPED);
+    for (rule, Balance { limit, period, remaining, reset }) in balances {
+        let name = utf8_percent_encode(rule.as_ref(), ESCAPED);
         if let Some(period) = period {
             policies.push(format!("\"{name}\";q={limit};w={}", whole_seconds(*period).max(1)));
             states.push(format!("\"{name}\";r={remaining};t={}", whole_seconds(*reset)));

@@ -39,7 +39,7 @@ pub struct Loader {
     costs: BTreeMap<String, CostExtractor>,
     offline: bool,
     #[cfg(feature = "sentinel-json")]
-    kind: Option<crate::SentinelKind>,
+    kind: Option<super::import::SentinelKind>,
 }
 
 impl Loader {
@@ -76,7 +76,7 @@ impl Loader {
 
     /// Says what kind Sentinel's rules are, where their fields leave that open.
     #[cfg(feature = "sentinel-json")]
-    pub fn sentinel_kind(mut self, kind: crate::SentinelKind) -> Self {
+    pub fn sentinel_kind(mut self, kind: super::import::SentinelKind) -> Self {
         self.kind = Some(kind);
         self
     }
@@ -136,7 +136,7 @@ impl Loader {
             sources.iter().partition(|source| source.format == Format::Toml);
         toml.iter().try_for_each(|source| draft.add_toml(source))?;
         #[cfg(feature = "sentinel-json")]
-        crate::sentinel_json::import(&json, self.kind, &mut draft)?;
+        super::import::import(&json, self.kind, &mut draft)?;
         #[cfg(not(feature = "sentinel-json"))]
         if let Some(source) = json.first() {
             return Err(

@@ -4,11 +4,14 @@ mod builder;
 mod deserialize;
 mod draft;
 mod error;
+#[cfg(feature = "sentinel-json")]
+pub(crate) mod import;
 mod loader;
 mod size;
 mod source;
 mod toml_text;
 mod turn;
+mod watch;
 mod wording;
 
 use std::fmt;
@@ -19,8 +22,9 @@ pub use builder::RulesBuilder;
 pub use error::RulesError;
 pub use loader::Loader;
 use tower_sentinel_core::rule::RuleSet;
-#[cfg(feature = "sentinel-json")]
-pub(crate) use {draft::Draft, size::Size, source::Source};
+#[cfg(feature = "watch")]
+pub(crate) use watch::Files;
+pub use watch::RuleSource;
 
 /// Rules that are known to be valid. The default has none, and only measures.
 ///
@@ -72,9 +76,16 @@ impl Rules {
     pub fn notes(&self) -> &[String] {
         &self.notes
     }
+}
 
-    #[doc(hidden)]
-    pub fn set(&self) -> &Arc<RuleSet> {
+/// The engine's form of [`Rules`].
+pub trait Validated {
+    /// The validated rules.
+    fn set(&self) -> &Arc<RuleSet>;
+}
+
+impl Validated for Rules {
+    fn set(&self) -> &Arc<RuleSet> {
         &self.set
     }
 }

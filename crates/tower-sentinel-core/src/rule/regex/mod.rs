@@ -13,7 +13,7 @@ use regex_automata::nfa::thompson::WhichCaptures;
 use regex_syntax::hir::{Hir, Look};
 
 use self::alphabet::Alphabet;
-use super::text::{BadValue, bad};
+use crate::value::text::{BadValue, bad};
 
 /// Regular expressions are tried one by one, so they have a lower limit than rules.
 const MAX_REGEXES: usize = 1000;

@@ -8,7 +8,7 @@ use regex_syntax::ast::{
 use regex_syntax::hir::Hir;
 use regex_syntax::hir::translate::TranslatorBuilder;
 
-use crate::rule::text::{BadValue, bad};
+use crate::value::text::{BadValue, bad};
 
 const MAX_SOURCE_BYTES: usize = 256 << 10;
 const MAX_COST: usize = 32 << 20;

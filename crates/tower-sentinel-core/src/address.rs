@@ -1,0 +1,89 @@
+//! Clients' addresses, and ranges of them.
+
+use std::fmt;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::str::FromStr;
+
+use ipnet::{IpNet, Ipv4Net};
+
+use crate::value::text::{BadValue, bad};
+
+/// IPv4 clients are numbered among the /64s of multicast, which no client can have.
+const IPV4_CLIENTS: u64 = 0xFFFF_FFFF << 32;
+
+/// The IPv4 address behind an IPv4-mapped one, or behind one that a NAT64 or SIIT translator made.
+pub(crate) fn untranslated(address: IpAddr) -> IpAddr {
+    let IpAddr::V6(six) = address else { return address };
+    match six.segments() {
+        [0, 0, 0, 0, 0, 0xFFFF, ..]
+        | [0, 0, 0, 0, 0xFFFF, 0, ..]
+        | [0x64, 0xFF9B, 0, 0, 0, 0, ..]
+        | [0x64, 0xFF9B, 1, _, 0, 0, ..] => Ipv4Addr::from_bits(six.to_bits() as u32).into(),
+        _ => address,
+    }
+}
+
+/// What counts as one client: an IPv4 address or an IPv6 /64. Redis keys hold this number.
+#[derive(Clone, Copy)]
+pub(crate) struct Client(pub(crate) u64);
+
+impl From<IpAddr> for Client {
+    #[inline]
+    fn from(address: IpAddr) -> Self {
+        Self(match untranslated(address) {
+            IpAddr::V4(four) => IPV4_CLIENTS | u64::from(four.to_bits()),
+            IpAddr::V6(six) => (six.to_bits() >> 64) as u64,
+        })
+    }
+}
+
+impl fmt::Display for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.0 & IPV4_CLIENTS == IPV4_CLIENTS {
+            Ipv4Addr::from_bits(self.0 as u32).fmt(f)
+        } else {
+            write!(f, "{}/64", Ipv6Addr::from_bits(u128::from(self.0) << 64))
+        }
+    }
+}
+
+/// An address, or a range such as `10.0.0.0/8`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Network(pub(crate) IpNet);
+
+impl Network {
+    /// Whether a list entry was meant as an address, so that a typo cannot make it an origin.
+    #[doc(hidden)]
+    pub fn is_meant(text: &str) -> bool {
+        let address = text.split('/').next().unwrap_or_default();
+        let dotted = (address.matches('.').count() > 1
+            || (address.contains('.') && text.contains('/')))
+            && address.bytes().all(|byte| byte.is_ascii_digit() || b".*".contains(&byte));
+        dotted || address.parse::<IpAddr>().is_ok()
+    }
+}
+
+impl FromStr for Network {
+    type Err = BadValue;
+
+    fn from_str(text: &str) -> Result<Self, BadValue> {
+        let text = text.trim();
+        let range = text.parse::<IpNet>().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
+        let range = range
+            .map_err(|_| bad!("{text:?} is not an address or a range such as \"10.0.0.0/8\""))?;
+        // Clients' IPv4-mapped addresses are read as IPv4, so ranges of them must be too.
+        let mapped = match (range.addr().to_canonical(), range) {
+            (IpAddr::V4(address), IpNet::V6(six)) => {
+                six.prefix_len().checked_sub(96).and_then(|bits| Ipv4Net::new(address, bits).ok())
+            }
+            _ => None,
+        };
+        Ok(Self(mapped.map_or(range, IpNet::V4)))
+    }
+}
+
+impl fmt::Display for Network {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}

@@ -1,0 +1,184 @@
+//! The all-or-nothing decision over a call's charges.
+//!
+//! Invariant: no rule is charged until every rule has been checked, and if one then loses a race,
+//! the others are undone. A race may admit too few, never too many.
+
+use smallvec::SmallVec;
+
+use super::route::{Role, RouteRule};
+use crate::refusal::{Balance, Reason, Retry};
+use crate::rule::Http;
+use crate::strategy::{Claim, Commit, Denial, Grant};
+use crate::time::Nanos;
+
+pub(super) type Charges<'a> = SmallVec<[Charge<'a>; 8]>;
+
+/// What one call asks of one rule, and what came of it.
+pub(super) struct Charge<'a> {
+    pub(super) rule: &'a RouteRule,
+    /// The rule's place in its route.
+    pub(super) place: usize,
+    pub(super) role: Role,
+    pub(super) claim: Claim<'a>,
+    /// Why the rule cannot judge the call.
+    pub(super) setup_error: Option<Reason>,
+    pub(super) grant: Option<Grant>,
+    pub(super) denial: Option<Denial>,
+}
+
+pub(super) enum Verdict {
+    Pass,
+    /// The rules that commit when the call starts are left for the end of this wait.
+    Wait(Nanos),
+    /// By the charge at this place.
+    Refuse(usize, Reason, Retry),
+    /// Some charges need Redis's answer first.
+    Fetch,
+}
+
+impl Charge<'_> {
+    pub(super) fn is_enforced(&self) -> bool {
+        self.role != Role::Count && !self.rule.is_shadow
+    }
+
+    pub(super) fn needs_fetch(&self) -> bool {
+        matches!(self.denial, Some(Denial::Fetch(_)))
+    }
+
+    pub(super) fn refusal(&self) -> Option<(Reason, Retry)> {
+        match self.denial? {
+            Denial::Refuse(reason, retry) => Some((reason, retry)),
+            Denial::Busy(reason) => Some((reason, Retry::Unknown)),
+            Denial::Fetch(_) => None,
+        }
+    }
+
+    /// What is left of the budget, if the `RateLimit` headers tell of it.
+    #[inline]
+    pub(super) fn balance(&self, http: &Http) -> Option<Balance> {
+        let is_told = http.ratelimit_headers == Some(true)
+            && self.is_enforced()
+            && self.rule.spec().is_some()
+            && self.setup_error.is_none();
+        if is_told { self.rule.limiter.balance(&self.claim) } else { None }
+    }
+
+    /// Returns the wait.
+    fn check(&mut self) -> Nanos {
+        let checked = match self.setup_error {
+            Some(reason) => Err(Denial::Refuse(reason, Retry::Unknown)),
+            None => self.rule.limiter.check(&self.claim),
+        };
+        self.denial = checked.err();
+        checked.unwrap_or(0)
+    }
+
+    /// Does all that its role says, for a call that is to go on.
+    fn take(&mut self) {
+        let (limiter, claim) = (&self.rule.limiter, &self.claim);
+        match (self.role, self.setup_error) {
+            (Role::Limit, None) => {
+                let taken = limiter.take(claim);
+                (self.grant, self.denial) = (taken.ok(), taken.err());
+            }
+            (Role::Count, None) => {
+                self.grant = Some(Grant { wait: 0, ticket: limiter.commit(claim) })
+            }
+            (Role::Count, Some(_)) => {}
+            (Role::Limit | Role::Check, _) => _ = self.check(),
+        }
+    }
+
+    fn undo(&mut self) {
+        if let Some(grant) = self.grant.take() {
+            self.rule.limiter.undo(&self.claim, grant.ticket);
+        }
+    }
+}
+
+/// Charges every rule or none.
+pub(super) fn charge(charges: &mut [Charge<'_>]) -> Verdict {
+    let foreseen = match charges {
+        // With no other rule to spare, taking is its own check.
+        [only] if only.role == Role::Limit && !only.rule.is_cluster => Verdict::Pass,
+        _ => check(charges),
+    };
+    let verdict = match foreseen {
+        Verdict::Pass => take(charges, false),
+        Verdict::Wait(_) => take(charges, true),
+        stop => stop,
+    };
+    // The rules that only count or watch follow the verdict.
+    for charge in charges.iter_mut().filter(|charge| !charge.is_enforced()) {
+        match verdict {
+            Verdict::Wait(_) if charge.rule.commit == Commit::OnStart => {}
+            Verdict::Pass | Verdict::Wait(_) => charge.take(),
+            Verdict::Refuse(..) if charge.role != Role::Count => _ = charge.check(),
+            Verdict::Refuse(..) | Verdict::Fetch => {}
+        }
+    }
+    verdict
+}
+
+/// For a call that a custom check has refused: asks every rule, and charges none.
+pub(super) fn check_all(charges: &mut [Charge<'_>]) -> Verdict {
+    let shadows = charges.iter_mut().filter(|it| it.rule.is_shadow && it.role != Role::Count);
+    shadows.for_each(|shadow| _ = shadow.check());
+    check(charges)
+}
+
+fn check(charges: &mut [Charge<'_>]) -> Verdict {
+    let (mut wait, mut may_wait, mut is_denied) = (0, false, false);
+    for charge in charges.iter_mut() {
+        if charge.is_enforced() {
+            wait = wait.max(charge.check());
+            may_wait |= matches!(charge.denial, Some(Denial::Fetch(1..)));
+        } else if charge.rule.is_cluster && charge.claim.answer.is_none() {
+            // A shadow in Redis needs its answer too, but gets one try and holds nobody up again.
+            charge.check();
+        }
+        is_denied |= charge.denial.is_some();
+    }
+    let granted = if wait > 0 { Verdict::Wait(wait) } else { Verdict::Pass };
+    if !is_denied {
+        return granted;
+    }
+    let refusals = charges.iter().enumerate().filter_map(|(place, charge)| {
+        let is_busy = matches!(charge.denial, Some(Denial::Busy(_)));
+        let may_be_free_then =
+            is_busy && charge.rule.commit == Commit::OnStart && (wait > 0 || may_wait);
+        let (reason, retry) =
+            charge.refusal().filter(|_| charge.is_enforced() && !may_be_free_then)?;
+        // Access is the refusal to report, then the set-up, then the one that lasts longest.
+        Some(((reason == Reason::Access, reason.is_setup_error(), retry, !is_busy), place, reason))
+    });
+    match refusals.rev().max_by_key(|(rank, ..)| *rank) {
+        Some(((_, _, retry, _), place, reason)) => Verdict::Refuse(place, reason, retry),
+        None if charges.iter().any(Charge::needs_fetch) => Verdict::Fetch,
+        None => granted,
+    }
+}
+
+fn take(charges: &mut [Charge<'_>], will_wait: bool) -> Verdict {
+    let mut wait = 0;
+    for place in 0..charges.len() {
+        let charge = &mut charges[place];
+        let is_deferred = will_wait && charge.rule.commit == Commit::OnStart;
+        if charge.role != Role::Limit || charge.rule.is_shadow || is_deferred {
+            continue;
+        }
+        charge.take();
+        let Some(grant) = charge.grant else {
+            let refusal = charge.refusal();
+            charges.iter_mut().for_each(Charge::undo);
+            return refusal
+                .map_or(Verdict::Fetch, |(reason, retry)| Verdict::Refuse(place, reason, retry));
+        };
+        wait = wait.max(grant.wait);
+    }
+    if wait == 0 && !will_wait {
+        return Verdict::Pass;
+    }
+    charges.iter_mut().filter(|it| it.rule.commit == Commit::OnStart).for_each(Charge::undo);
+    Verdict::Wait(wait)
+}

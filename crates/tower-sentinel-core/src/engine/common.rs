@@ -1,0 +1,40 @@
+//! What lasts as long as the engine, or as its last entry.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use super::fingerprint::Fingerprints;
+use crate::clock::Clock;
+use crate::event::{Event, Events};
+use crate::overload::Pressure;
+use crate::stats::Registry;
+use crate::timeline::Timeline;
+
+/// Aligned away from its reference count.
+#[repr(align(64))]
+pub(super) struct Common {
+    pub(super) timeline: Arc<Timeline>,
+    pub(super) fingerprints: Fingerprints,
+    pub(super) is_replay: AtomicBool,
+    pub(super) events: Events,
+    pub(super) registry: Registry,
+    pub(super) pressure: Arc<Pressure>,
+}
+
+impl Common {
+    pub(super) fn new(clock: Option<Arc<dyn Clock>>) -> Self {
+        let timeline = Arc::new(Timeline::new(clock));
+        Self {
+            pressure: Arc::new(Pressure::new(Arc::clone(&timeline))),
+            timeline,
+            fingerprints: Fingerprints::new(),
+            is_replay: AtomicBool::new(false),
+            events: Events::default(),
+            registry: Registry::default(),
+        }
+    }
+
+    pub(super) fn emit(&self, event: &Event<'_>) {
+        self.events.emit(event, self.timeline.now());
+    }
+}

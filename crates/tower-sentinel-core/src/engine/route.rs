@@ -1,0 +1,204 @@
+//! A route: the rules and statistics of all calls that look alike, worked out once for each thread.
+
+use std::sync::Arc;
+
+use super::active::{ActiveRule, raise};
+use super::common::Common;
+use super::compile::Compiled;
+use super::naming;
+use crate::call::{Direction, Target};
+use crate::matching::Purpose;
+use crate::priority::Priority;
+use crate::rule::{Http, Key, Method, PathPattern, ValidRule};
+use crate::stats::{MAX_NAME_BYTES, NameSource, Recorder, SHARED_NAME};
+use crate::store::Limiter;
+use crate::strategy::{Claim, Commit, Interest};
+use crate::time::Timestamp;
+
+/// What a rule does with a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Role {
+    /// Checks and counts it.
+    Limit,
+    /// Only checks it.
+    Check,
+    /// Only counts it.
+    Count,
+}
+
+/// A rule, as it applies on one route.
+pub(super) struct RouteRule {
+    pub(super) limiter: Box<dyn Limiter>,
+    pub(super) active: Arc<ActiveRule>,
+    /// The key's fingerprint, if that is the same for all calls.
+    pub(super) fixed_key: Option<u64>,
+    pub(super) role: Role,
+    /// The call is the rule's subject and also what it counts.
+    pub(super) also_counted: bool,
+    /// The rule is keyed by route, and the calls have none.
+    pub(super) lacks_route: bool,
+    /// The rule is for a host, and the calls name none.
+    pub(super) lacks_host: bool,
+    pub(super) commit: Commit,
+    pub(super) is_shadow: bool,
+    pub(super) is_cluster: bool,
+}
+
+/// Entries own the route of the thread that admitted them, so its count is seldom contended. It
+/// keeps only its own rules alive.
+#[repr(align(64))]
+pub(super) struct Route {
+    /// In the order in which they commit.
+    pub(super) rules: Box<[RouteRule]>,
+    pub(super) recorder: Recorder,
+    pub(super) common: Arc<Common>,
+    pub(super) http: Arc<Http>,
+    pub(super) thread: usize,
+    pub(super) priority: Priority,
+    pub(super) needs_origin: bool,
+    pub(super) needs_address: bool,
+    /// A rule waits for the end of the body, or the outcome is in its trailers.
+    pub(super) ends_with_body: bool,
+    pub(super) is_grpc: bool,
+    pub(super) is_entrance: bool,
+    /// A gRPC method that the server has not yet answered with OK.
+    pub(super) is_unnamed: bool,
+    pub(super) template: Option<PathPattern>,
+    host: Box<str>,
+    max_resources: Option<u32>,
+}
+
+impl Route {
+    /// `matches` are the patterns that the call fits. `None` if there is no room for its name.
+    pub(super) fn new(
+        target: &Target<'_>,
+        matches: &[u32],
+        thread: usize,
+        compiled: &Compiled,
+        common: &Arc<Common>,
+    ) -> Option<Self> {
+        let template = naming::template(target, matches, compiled);
+        let resource = naming::resource(target, template.as_ref(), matches, compiled, common)?;
+        let is_inbound = target.direction == Direction::Inbound;
+
+        let (mut roles, mut priority, mut is_entrance) = (Vec::new(), None, false);
+        for id in matches {
+            match *compiled.index.purpose(*id) {
+                Purpose::Subject(place) if compiled.set.rules[place].counted.is_some() => {
+                    roles.push((place, Role::Check, false));
+                }
+                Purpose::Subject(place) => roles.push((place, Role::Limit, false)),
+                Purpose::Counted(place) => roles.push((place, Role::Count, false)),
+                Purpose::Hostless(place) => roles.push((place, Role::Limit, true)),
+                Purpose::Shed(own) => priority = priority.max(Some(own)),
+                Purpose::Entrance => is_entrance = is_inbound,
+                Purpose::Route(_) | Purpose::Included | Purpose::Excluded => {}
+            }
+        }
+        if is_inbound && priority != Some(Priority::Never) {
+            roles.extend(compiled.gates().iter().map(|gate| (gate.place, Role::Limit, false)));
+        }
+        roles.sort_unstable();
+        let mut rules: Vec<RouteRule> = Vec::with_capacity(roles.len());
+        for (place, role, lacks_host) in roles {
+            match rules.last_mut().filter(|last| last.active.place == place) {
+                Some(same) => same.also_counted |= role != same.role,
+                None => rules.push(RouteRule {
+                    lacks_host,
+                    ..RouteRule::new(&compiled.rules[place], role, &resource.name, common)
+                }),
+            }
+        }
+        rules.sort_by_key(|rule| (rule.commit, rule.is_cluster));
+
+        let any =
+            |holds: fn(&ValidRule) -> bool| rules.iter().filter_map(RouteRule::spec).any(holds);
+        Some(Self {
+            recorder: Recorder::new(resource, thread, compiled.shape),
+            common: Arc::clone(common),
+            http: Arc::clone(&compiled.http),
+            thread,
+            priority: priority.unwrap_or(Priority::Normal),
+            needs_origin: any(ValidRule::needs_origin),
+            needs_address: any(ValidRule::needs_address),
+            ends_with_body: target.grpc
+                || rules.iter().any(|rule| rule.active.factory.interest != Interest::Nothing),
+            is_grpc: target.grpc,
+            is_entrance,
+            is_unnamed: target.grpc
+                && target.name.is_none()
+                && template.as_ref().is_none_or(|known| known.params().next().is_some()),
+            rules: rules.into(),
+            template,
+            host: target.host.into(),
+            max_resources: compiled.set.stats.max_resources,
+        })
+    }
+
+    /// Its resource's name.
+    pub(super) fn name(&self) -> &str {
+        &self.recorder.resource.name
+    }
+
+    /// About how many bytes it takes.
+    pub(super) fn size(&self) -> usize {
+        const LIMITER: usize = 128;
+        let template =
+            self.template.as_ref().map_or(0, |it| 2 * it.path.len() + 40 * it.segments.len());
+        size_of::<Self>() + self.rules.len() * (size_of::<RouteRule>() + LIMITER) + template
+    }
+
+    #[inline]
+    pub(super) fn claim(&self, now: Timestamp, key: u64, cost: u32) -> Claim<'static> {
+        Claim { thread: self.thread, priority: self.priority, ..Claim::new(now, key, cost) }
+    }
+
+    /// Whether a gRPC path could be a method's name. With braces it would pass for a template.
+    pub(super) fn may_learn(path: &str) -> bool {
+        path.len() <= MAX_NAME_BYTES && memchr::memchr2(b'{', b'}', path.as_bytes()).is_none()
+    }
+
+    pub(super) fn learn(&self, path: &str) {
+        if Self::may_learn(path) {
+            let name = naming::route_name(Method::POST, &self.host, path);
+            self.common.registry.get_or_add(&name, NameSource::Grpc, self.max_resources);
+        }
+    }
+}
+
+impl RouteRule {
+    fn new(active: &Arc<ActiveRule>, role: Role, resource: &str, common: &Common) -> Self {
+        let (spec, commit) = (active.spec.as_deref(), active.factory.commit);
+        let parts = spec.map_or(&[][..], ValidRule::key_parts);
+        let is_fixed =
+            matches!(parts, [] | [Key::Route]) && spec.is_none_or(|spec| spec.key_filter.is_none());
+        let is_conditional = spec.is_some_and(|spec| spec.origin.is_some() || spec.via.is_some());
+        if role != Role::Count && !is_conditional {
+            raise(&active.state.matched);
+        }
+        Self {
+            limiter: active.limiter(resource),
+            active: Arc::clone(active),
+            fixed_key: is_fixed.then(|| common.fingerprints.of_written(parts, resource)),
+            role: if commit == Commit::Never { Role::Check } else { role },
+            also_counted: false,
+            lacks_route: resource == SHARED_NAME && parts.contains(&Key::Route),
+            lacks_host: false,
+            commit,
+            is_shadow: active.is_shadow(),
+            is_cluster: spec.is_some_and(ValidRule::is_cluster),
+        }
+    }
+
+    /// `None` for a gate of `[overload]`.
+    #[inline]
+    pub(super) fn spec(&self) -> Option<&ValidRule> {
+        self.active.spec.as_deref()
+    }
+
+    /// Whether it caps what is open, so that an upgraded connection counts. A gate does not: idle
+    /// sockets are no load.
+    pub(super) fn holds_connections(&self) -> bool {
+        self.spec().is_some() && self.active.factory.interest == Interest::End
+    }
+}

@@ -1,0 +1,114 @@
+//! Which store each strategy gets.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use super::batched::Batched;
+use super::cluster::{ClusterRule, Divisible};
+use super::limiter::{AnyState, Limiter, Limits, Notify};
+use super::locked::{Keyed, Single, Stateless};
+use crate::strategy::access::AccessLists;
+use crate::strategy::breaker::circuit::CircuitBreaker;
+use crate::strategy::bucket::{Bucket, TokenBucket};
+use crate::strategy::concurrency::{Concurrency, Permits};
+use crate::strategy::queue::{LeakyBucket, Queue};
+use crate::strategy::warm_up::Ramp;
+use crate::strategy::window::{BUCKETS, KEYED_BUCKETS, SlidingWindow, Window};
+use crate::strategy::{Algorithm, Commit, Interest, Strategy};
+
+/// What a rule says about its state, besides its strategy.
+#[derive(Default)]
+pub(crate) struct Options<'a> {
+    /// `None` for one budget.
+    pub(crate) max_keys: Option<usize>,
+    /// By the fingerprint of their key.
+    pub(crate) overrides: Vec<(u64, &'a Strategy)>,
+    pub(crate) notify: Option<Notify>,
+    pub(crate) cluster: Option<Arc<ClusterRule>>,
+}
+
+type Make = Box<dyn Fn(&mut AnyState) -> Box<dyn Limiter> + Send + Sync>;
+type Join<A> = fn(&Limits<A>, &mut AnyState) -> Box<dyn Limiter>;
+
+/// Makes a rule's limiters, over new state or over what its predecessor left.
+pub(crate) struct Factory {
+    pub(crate) commit: Commit,
+    pub(crate) interest: Interest,
+    pub(crate) make: Make,
+}
+
+impl Factory {
+    pub(crate) fn new(strategy: &Strategy, options: &Options<'_>) -> Self {
+        match strategy {
+            Strategy::Window(usual) => {
+                let ramp = Ramp::new(usual.rate, usual.warm_up.as_ref());
+                let buckets = if options.max_keys.is_some() { KEYED_BUCKETS } else { BUCKETS };
+                let build =
+                    |it: &Window| SlidingWindow::new(it.rate, it.buckets.unwrap_or(buckets), ramp);
+                options.shareable(options.limits(usual, build), Batched::boxed)
+            }
+            Strategy::Bucket(usual) => {
+                let ramp = Ramp::new(usual.rate, usual.warm_up.as_ref());
+                let build = |it: &Bucket| TokenBucket::new(it.rate, it.size(), ramp);
+                options.shareable(options.limits(usual, build), Single::boxed)
+            }
+            Strategy::Queue(usual) => {
+                let ramp = Ramp::new(usual.rate, usual.warm_up.as_ref());
+                let build = |it: &Queue| LeakyBucket::new(it, ramp);
+                options.shareable(options.limits(usual, build), Single::boxed)
+            }
+            Strategy::Concurrency(usual) => {
+                let build = |it: &Concurrency| Permits { limit: it.limit.into() };
+                options.local(options.limits(usual, build), Single::boxed)
+            }
+            Strategy::Breaker(usual) => {
+                options.local(options.limits(usual, CircuitBreaker::new), Single::boxed)
+            }
+            Strategy::Access(access) => Self::stateless(AccessLists::new(access)),
+        }
+    }
+
+    pub(crate) fn single<A: Algorithm>(algorithm: A) -> Self {
+        Self::joining(Limits::new(algorithm), Single::boxed)
+    }
+
+    pub(crate) fn stateless<A: Algorithm<State = ()>>(algorithm: A) -> Self {
+        Self::joining(Limits::new(algorithm), Stateless::boxed)
+    }
+
+    fn joining<A: Algorithm>(
+        limits: Limits<A>,
+        join: impl Fn(&Limits<A>, &mut AnyState) -> Box<dyn Limiter> + Send + Sync + 'static,
+    ) -> Self {
+        let make = Box::new(move |state: &mut AnyState| join(&limits, state));
+        Self { commit: A::COMMIT, interest: A::INTEREST, make }
+    }
+}
+
+impl Options<'_> {
+    /// An override has the same strategy as its rule, so it is built the same way.
+    fn limits<D: Any, A>(&self, usual: &D, build: impl Fn(&D) -> A) -> Limits<A> {
+        let overrides = self.overrides.iter().filter_map(|(key, strategy)| {
+            Some((*key, build((strategy.definition() as &dyn Any).downcast_ref()?)))
+        });
+        Limits {
+            overrides: (!self.overrides.is_empty()).then(|| Arc::new(overrides.collect())),
+            max_keys: self.max_keys.unwrap_or(usize::MAX),
+            notify: self.notify.clone(),
+            usual: build(usual),
+        }
+    }
+
+    fn local<A: Algorithm>(&self, limits: Limits<A>, single: Join<A>) -> Factory {
+        Factory::joining(limits, if self.max_keys.is_some() { Keyed::boxed } else { single })
+    }
+
+    fn shareable<A: Divisible>(&self, limits: Limits<A>, single: Join<A>) -> Factory {
+        match self.cluster.clone() {
+            Some(rule) => {
+                Factory::joining(limits, move |limits, state| rule.limiter(limits, state))
+            }
+            None => self.local(limits, single),
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! What the engine sees of a rule: an algorithm, joined to its state.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::pending::Pending;
+use crate::event::BreakerState;
+use crate::refusal::Balance;
+use crate::strategy::{Claim, Denial, Grant, Interest, Progress};
+use crate::time::{Nanos, Timestamp};
+
+/// A rule's state, of whatever type its store needs. It outlives reloads.
+pub(crate) type AnyState = Option<Arc<dyn Any + Send + Sync>>;
+
+/// The state that is there, if it has the right type, or else a new one in its place.
+pub(super) fn reuse<T: Default + Send + Sync + 'static>(state: &mut AnyState) -> Arc<T> {
+    let typed = state.take().and_then(|existing| existing.downcast::<T>().ok()).unwrap_or_default();
+    *state = Some(Arc::clone(&typed) as _);
+    typed
+}
+
+/// See [`Algorithm`](crate::strategy::Algorithm) for the operations. Each is atomic.
+#[allow(unused_variables)]
+pub(crate) trait Limiter: Send + Sync {
+    fn check(&self, claim: &Claim<'_>) -> Result<Nanos, Denial>;
+
+    fn take(&self, claim: &Claim<'_>) -> Result<Grant, Denial>;
+
+    /// Commits with no check, for traffic that a rule counts and does not limit.
+    fn commit(&self, claim: &Claim<'_>) -> Timestamp {
+        claim.now
+    }
+
+    fn undo(&self, claim: &Claim<'_>, ticket: Timestamp);
+
+    fn observe(&self, claim: &Claim<'_>, ticket: Timestamp, progress: Progress) -> Interest {
+        Interest::Nothing
+    }
+
+    fn balance(&self, claim: &Claim<'_>) -> Option<Balance> {
+        None
+    }
+
+    /// Asks Redis, after a [`Denial::Fetch`]. `key` is in a spelling that all nodes agree on.
+    fn fetch(&self, claim: &Claim<'_>, key: &[u8]) -> Option<Arc<Pending>> {
+        None
+    }
+
+    /// Forgets some idle keys.
+    fn tidy(&self, now: Timestamp) {}
+
+    fn keys(&self) -> usize {
+        0
+    }
+
+    /// For a breaker: the worst state of any key.
+    fn breaker_state(&self, now: Timestamp) -> Option<BreakerState> {
+        None
+    }
+}
+
+/// Told when a breaker changes state, with no lock held.
+pub(crate) type Notify = Arc<dyn Fn(BreakerState) + Send + Sync>;
+
+/// A rule's limits for each key.
+#[derive(Clone)]
+pub(super) struct Limits<A> {
+    pub(super) usual: A,
+    pub(super) overrides: Option<Arc<HashMap<u64, A>>>,
+    pub(super) max_keys: usize,
+    pub(super) notify: Option<Notify>,
+}
+
+impl<A> Limits<A> {
+    pub(super) fn new(usual: A) -> Self {
+        Self { usual, overrides: None, max_keys: 0, notify: None }
+    }
+
+    #[inline]
+    pub(super) fn for_key(&self, key: u64) -> &A {
+        self.overrides.as_ref().and_then(|overrides| overrides.get(&key)).unwrap_or(&self.usual)
+    }
+}

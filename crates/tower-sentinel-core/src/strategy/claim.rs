@@ -1,0 +1,203 @@
+//! A strategy's half that decides, and what passes between it and the engine.
+
+use std::borrow::Cow;
+use std::net::IpAddr;
+
+use crate::event::BreakerState;
+use crate::priority::Priority;
+use crate::refusal::{Balance, Reason, Retry};
+use crate::time::{Nanos, Timestamp};
+
+/// The limits of one budget, and how they change its state.
+#[allow(unused_variables)]
+pub(crate) trait Algorithm: Clone + Send + Sync + 'static {
+    /// It holds no limits, so it stays valid when they change.
+    type State: Default + Send + 'static;
+
+    const COMMIT: Commit;
+    /// What it wants to hear of a call that it has admitted.
+    const INTEREST: Interest = Interest::Nothing;
+
+    /// How long the call must wait, or why it may not pass. Spends nothing.
+    fn check(&self, state: &mut Self::State, claim: &Claim<'_>) -> Result<Nanos, Denial>;
+
+    /// Counts the call, and returns its ticket.
+    fn commit(&self, state: &mut Self::State, claim: &Claim<'_>) -> Timestamp {
+        claim.now
+    }
+
+    /// Takes back `claim.cost` of a commit.
+    fn undo(&self, state: &mut Self::State, claim: &Claim<'_>, ticket: Timestamp) {}
+
+    /// Hears what became of an admitted call, and says what more it wants to hear.
+    fn observe(
+        &self,
+        state: &mut Self::State,
+        claim: &Claim<'_>,
+        ticket: Timestamp,
+        progress: Progress,
+    ) -> Interest {
+        Interest::Nothing
+    }
+
+    /// Whether a new state would decide the same from `now` on.
+    fn is_idle(&self, state: &Self::State, now: Timestamp) -> bool {
+        false
+    }
+
+    /// Whether calls in flight depend on the state.
+    fn is_pinned(state: &Self::State) -> bool {
+        false
+    }
+
+    fn balance(&self, state: &Self::State, claim: &Claim<'_>) -> Option<Balance> {
+        None
+    }
+
+    /// For a breaker: its state as of the last call, or as of `now` if given.
+    fn breaker_state(&self, state: &Self::State, now: Option<Timestamp>) -> Option<BreakerState> {
+        None
+    }
+
+    /// Checks and commits.
+    #[inline]
+    fn take(&self, state: &mut Self::State, claim: &Claim<'_>) -> Result<Grant, Denial> {
+        let wait = self.check(state, claim)?;
+        Ok(Grant { wait, ticket: self.commit(state, claim) })
+    }
+}
+
+/// When a rule counts a call. Rules commit in this order: what is easiest to undo comes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Commit {
+    /// It only checks.
+    Never,
+    /// When the call starts, after any wait.
+    OnStart,
+    OnArrival,
+    /// On arrival too, but it books a turn that can seldom be given back.
+    Last,
+}
+
+/// Who is calling. Each field is read only if a rule of the route needs it.
+#[derive(Default)]
+pub(crate) struct Caller<'a> {
+    pub(crate) origin: Option<Cow<'a, str>>,
+    pub(crate) address: Option<IpAddr>,
+    pub(crate) is_preflight: bool,
+}
+
+/// One call, as one rule sees it.
+#[derive(Clone, Copy)]
+pub(crate) struct Claim<'a> {
+    pub(crate) now: Timestamp,
+    /// The fingerprint of its key.
+    pub(crate) key: u64,
+    pub(crate) cost: u32,
+    pub(crate) thread: usize,
+    pub(crate) caller: &'a Caller<'a>,
+    /// A verdict that depends on a missing address is an error.
+    pub(crate) requires_address: bool,
+    pub(crate) priority: Priority,
+    pub(crate) warmth: f64,
+    pub(crate) deadline: Timestamp,
+    /// How many calls wait for the rule, over all its keys.
+    pub(crate) waiting: u64,
+    pub(crate) answer: Option<Answer>,
+}
+
+impl Claim<'_> {
+    /// A claim with nothing special about it.
+    #[inline]
+    pub(crate) fn new(now: Timestamp, key: u64, cost: u32) -> Self {
+        Self {
+            now,
+            key,
+            cost,
+            thread: 0,
+            caller: &Caller { origin: None, address: None, is_preflight: false },
+            requires_address: false,
+            priority: Priority::Normal,
+            warmth: 1.0,
+            deadline: Timestamp::NEVER,
+            waiting: 0,
+            answer: None,
+        }
+    }
+}
+
+/// What Redis said to one call. Nobody else can take it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Answer {
+    /// Its tokens are paid for, if it spends them before this.
+    Tokens(Timestamp),
+    /// Its turn in the queue is at this time.
+    Turn(Timestamp),
+    /// It has no tokens, and may retry after this long.
+    Spent(Nanos),
+    /// It has no turn; the queue's next is at this time.
+    Full(Timestamp),
+    Failed,
+}
+
+/// An admission.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Grant {
+    pub(crate) wait: Nanos,
+    /// Identifies it to `undo` and `observe`.
+    pub(crate) ticket: Timestamp,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Denial {
+    Refuse(Reason, Retry),
+    /// There is no room now, and nobody knows when there will be: perhaps when a wait ends.
+    Busy(Reason),
+    /// Redis must be asked first. A queue knows that the wait is at least this.
+    Fetch(Nanos),
+}
+
+/// How an admitted call ended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Outcome {
+    /// It was served, even if the answer was the caller's own mistake.
+    Success,
+    /// Nobody said. It counts as a success, though a timeout may have dropped it.
+    Unreported,
+    /// The service failed.
+    Failure,
+    /// It was dropped before its end.
+    #[default]
+    Cancelled,
+}
+
+/// What becomes of an admitted call: `Answered` and then `Ended`, or else `Dropped`.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Progress {
+    Answered { latency: Nanos, outcome: Outcome },
+    Ended(Outcome),
+    Dropped { after: Nanos },
+}
+
+/// What a strategy wants to hear about a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Interest {
+    Nothing,
+    /// Its head or its drop, and then perhaps more.
+    Everything,
+    /// Its end or its drop.
+    End,
+    /// An end in failure.
+    Failure,
+}
+
+impl Interest {
+    pub(crate) fn covers(self, progress: Progress) -> bool {
+        match self {
+            Self::Nothing => false,
+            Self::Everything => true,
+            Self::End => !matches!(progress, Progress::Answered { .. }),
+            Self::Failure => matches!(progress, Progress::Ended(Outcome::Failure)),
+        }
+    }
+}

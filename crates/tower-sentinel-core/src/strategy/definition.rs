@@ -1,0 +1,103 @@
+//! A strategy's half in the rule file.
+
+use std::any::Any;
+use std::time::Duration;
+
+use super::warm_up::Warming;
+use crate::time::Nanos;
+use crate::value::text::{keywords, section};
+use crate::value::{Invalid, Period, Rate};
+
+/// The fields of one strategy.
+#[allow(unused_variables)]
+pub(crate) trait Definition: Any {
+    /// Errors name a field within the strategy's own table, or none.
+    fn validate(&self) -> Result<(), Invalid>;
+
+    fn describe(&self) -> String;
+
+    fn profile(&self) -> Profile;
+
+    /// Replaces its fields with an override's, and leaves there those that are not its own.
+    fn take_from(&mut self, fields: &mut Override) {}
+
+    fn warning(&self, cost: u32) -> Option<String> {
+        None
+    }
+}
+
+/// What validation and the engine must know about a strategy.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Profile {
+    /// Which of a rule's options it can honour.
+    pub(crate) takes_key: bool,
+    pub(crate) takes_cost: bool,
+    pub(crate) takes_counts: bool,
+    pub(crate) takes_cluster: bool,
+    /// What it reads of a call, besides its key and cost.
+    pub(crate) needs_origin: bool,
+    pub(crate) needs_address: bool,
+    pub(crate) needs_deadline: bool,
+    /// A deadline that it sets for every call.
+    pub(crate) timeout: Option<Nanos>,
+    pub(crate) warming: Option<Warming>,
+    /// Part of an unnamed rule's identity.
+    pub(crate) period: Option<Period>,
+    /// The longest time for which it remembers a call.
+    pub(crate) memory: Nanos,
+}
+
+impl Profile {
+    /// For a strategy that has a budget to split, weigh and count against.
+    pub(super) fn budget() -> Self {
+        Self { takes_key: true, takes_cost: true, takes_counts: true, ..Self::default() }
+    }
+}
+
+/// The warning for a budget of `size`, if no call fits in it.
+pub(super) fn never_fits(cost: u32, size: f64) -> Option<String> {
+    (f64::from(cost) > size).then(|| "refuses every call".to_owned())
+}
+
+keywords! {
+    /// What a queue does with a call that would wait too long.
+    Overflow {
+        /// Refuses it.
+        #[default]
+        Refuse = "refuse",
+        /// Forwards it at once.
+        Pass = "pass",
+    }
+}
+
+section! {
+    /// Other limits for one key. Each field replaces the strategy's field of the same name.
+    #[derive(Default)]
+    Override {
+        required {}
+        optional {
+            /// For a window, queue or bucket.
+            rate: Rate,
+            /// For a bucket.
+            burst: u64 as u64,
+            /// For a queue.
+            max_wait: Period as Duration,
+            /// For a queue.
+            overflow: Overflow,
+            /// For a concurrency limit.
+            limit: u32 as u32,
+            /// For a breaker.
+            max_error_ratio: f64 as f64,
+            /// For a breaker.
+            max_errors: u32 as u32,
+            /// For a breaker.
+            max_slow_ratio: f64 as f64,
+            /// For a breaker.
+            slow_above: Period as Duration,
+            /// For a breaker.
+            min_requests: u32 as u32,
+            /// For a breaker.
+            open_for: Period as Duration,
+        }
+    }
+}

@@ -1,0 +1,210 @@
+//! A forwarded request, from its admission to the end of its response.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::header::CONTENT_LENGTH;
+use http::{Extensions, HeaderMap, Method, Response, StatusCode, Uri};
+use http_body::{Body, Frame};
+use tower_sentinel_core::{Entrance, Entry, Outcome, Refusal};
+
+use crate::grpc;
+use crate::hooks::{Classifier, Hooks};
+use crate::request::EntranceScope;
+use crate::response::ratelimit;
+use crate::upgrade::Upgrade;
+use crate::view::RequestView;
+
+/// A body this short is as good as sent. Unless its route says otherwise, the call ends at its head.
+const SHORT_BODY: u64 = 16 << 10;
+
+/// The default has ended, and records nothing.
+#[derive(Default)]
+pub(crate) struct Exchange {
+    entry: Entry,
+    /// What is left of a body of known length. Servers do not poll one past its last byte.
+    unsent: Option<u64>,
+    is_head: bool,
+    is_connect: bool,
+    extras: Option<Box<Extras>>,
+}
+
+/// What few requests have.
+#[derive(Default)]
+struct Extras {
+    classifier: Option<Arc<dyn Classifier>>,
+    entrance: Option<Arc<Entrance>>,
+    /// A gRPC method that has no name yet.
+    unnamed: Option<Uri>,
+    upgrade: Option<Upgrade>,
+}
+
+impl Exchange {
+    #[inline]
+    pub(crate) fn new(
+        entry: Entry,
+        request: RequestView<'_>,
+        hooks: &Hooks,
+        entrance: impl FnOnce() -> Entrance,
+    ) -> Self {
+        let extras = (hooks.classifier.is_some() || entry.is_entrance() || entry.is_unnamed())
+            .then(|| {
+                Box::new(Extras {
+                    classifier: hooks.classifier.clone(),
+                    entrance: entry.is_entrance().then(|| Arc::new(entrance())),
+                    unnamed: entry.is_unnamed().then(|| request.uri().clone()),
+                    upgrade: None,
+                })
+            });
+        let method = request.method();
+        let (is_head, is_connect) = (method == Method::HEAD, method == Method::CONNECT);
+        Self { entry, unsent: None, is_head, is_connect, extras }
+    }
+
+    /// A server leaves the means to upgrade in the request, and a client in the response.
+    #[inline]
+    pub(crate) fn intercept_upgrade(&mut self, extensions: &mut Extensions) {
+        if self.entry.holds_connections()
+            && let Some(upgrade) = Upgrade::intercept(extensions)
+        {
+            self.extras.get_or_insert_default().upgrade = Some(upgrade);
+        }
+    }
+
+    /// The inner service must be called and polled within this.
+    #[inline]
+    pub(crate) fn scope(&self) -> Option<EntranceScope> {
+        self.extras.as_ref()?.entrance.as_ref().map(EntranceScope::enter)
+    }
+
+    /// Polls the inner service. If that panics, the call has failed, even where the panic is
+    /// caught before the exchange is dropped.
+    #[inline]
+    pub(crate) fn guard<R>(&mut self, poll: impl FnOnce() -> R) -> R {
+        let before = self.entry.set_outcome(Outcome::Failure);
+        let polled = poll();
+        self.entry.set_outcome(before);
+        polled
+    }
+
+    #[inline]
+    pub(crate) fn end(&mut self, outcome: Outcome) {
+        std::mem::take(&mut self.entry).set_outcome(outcome);
+    }
+
+    fn classifier(&self) -> Option<&dyn Classifier> {
+        self.extras.as_ref()?.classifier.as_deref()
+    }
+
+    /// Ends the call, unless it goes on in the body or in an upgraded connection.
+    #[inline]
+    pub(crate) fn on_head<B: Body>(&mut self, response: &mut Response<B>) {
+        if self.entry.is_empty() {
+            return;
+        }
+        if !self.entry.balances().is_empty() {
+            ratelimit::add_headers(self.entry.balances(), response.headers_mut());
+        }
+        // A refusal by one of our own layers or entries says nothing about the service.
+        if response.extensions().get::<Refusal>().is_some() {
+            return std::mem::take(&mut self.entry).disregard();
+        }
+        let status = response.status();
+        if status == StatusCode::SWITCHING_PROTOCOLS || (self.is_connect && status.is_success()) {
+            return self.on_upgrade(response.extensions_mut());
+        }
+        let outcome = self.judge_head(status, response.headers());
+        let length = response.body().size_hint().exact();
+        let is_short = length.is_some_and(|length| length <= SHORT_BODY);
+        let has_no_body = || {
+            self.is_head
+                || matches!(status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED)
+                || response.body().is_end_stream()
+        };
+        if (is_short && !self.entry.ends_with_body())
+            || outcome == Outcome::Cancelled
+            || has_no_body()
+        {
+            return self.end(outcome);
+        }
+        self.entry.answered(outcome == Outcome::Failure);
+        self.unsent =
+            length.or_else(|| response.headers().get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok());
+        if outcome == Outcome::Success && !is_short && self.unsent != Some(0) {
+            self.entry.set_outcome(Outcome::Cancelled);
+        }
+    }
+
+    fn judge_head(&self, status: StatusCode, headers: &HeaderMap) -> Outcome {
+        self.learn_name(headers);
+        let failed = match self.classifier() {
+            Some(classifier) => classifier.head_failed(status, headers),
+            // An inner timeout has dropped the call, as an outer one would.
+            None if status == StatusCode::REQUEST_TIMEOUT => return Outcome::Cancelled,
+            None => {
+                status.is_server_error() || (self.entry.is_grpc() && grpc::is_server_fault(headers))
+            }
+        };
+        if failed { Outcome::Failure } else { Outcome::Success }
+    }
+
+    fn learn_name(&self, fields: &HeaderMap) {
+        let unnamed = self.extras.as_ref().and_then(|extras| extras.unnamed.as_ref());
+        if let Some(uri) = unnamed.filter(|_| grpc::is_ok(fields)) {
+            self.entry.learn_name(uri.path());
+        }
+    }
+
+    #[cold]
+    fn on_upgrade(&mut self, extensions: &mut Extensions) {
+        self.intercept_upgrade(extensions);
+        let mut entry = std::mem::take(&mut self.entry);
+        entry.upgraded();
+        if let Some(upgrade) = self.extras.as_mut().and_then(|extras| extras.upgrade.take()) {
+            upgrade.carry(entry);
+        }
+    }
+
+    /// Ends the call with the body's last frame.
+    #[inline]
+    pub(crate) fn on_frame<E>(
+        &mut self,
+        frame: Option<&Result<Frame<Bytes>, E>>,
+        is_last: impl FnOnce() -> bool,
+    ) {
+        let frame = match frame {
+            None => return self.on_sent(true),
+            Some(Err(_)) => return self.end(Outcome::Failure),
+            Some(Ok(frame)) => frame,
+        };
+        if let Some(trailers) = frame.trailers_ref() {
+            self.learn_name(trailers);
+            let failed = self.classifier().map_or_else(
+                || grpc::is_server_fault(trailers),
+                |classifier| classifier.trailers_failed(trailers),
+            );
+            return if failed { self.end(Outcome::Failure) } else { self.on_sent(true) };
+        }
+        let sent = frame.data_ref().map_or(0, |data| data.len() as u64);
+        self.unsent = self.unsent.map(|unsent| unsent.saturating_sub(sent));
+        let is_over = is_last();
+        if is_over || self.unsent == Some(0) {
+            self.on_sent(is_over);
+        }
+    }
+
+    /// All the data is out. Unless the body is over, trailers may yet follow.
+    fn on_sent(&mut self, is_over: bool) {
+        if self.entry.set_outcome(Outcome::Success) == Outcome::Failure {
+            self.entry.set_outcome(Outcome::Failure);
+        }
+        if is_over {
+            self.entry = Entry::default();
+        }
+    }
+
+    #[inline]
+    pub(crate) fn has_ended(&self) -> bool {
+        self.entry.is_empty()
+    }
+}
