@@ -6,7 +6,7 @@
 //!
 //! ```
 //! use tower_sentinel_core::rule::{Environment, Rate, Rule, RuleFile, RuleSet, Window};
-//! use tower_sentinel_core::{Decision, Engine, Target};
+//! use tower_sentinel_core::{Decision, Ending, Engine, Target};
 //!
 //! let file = RuleFile::default().rule(Rule::new("db.query").window(Window::new(Rate::per_minute(1))));
 //! let engine = Engine::new(RuleSet::new(file, &Environment::default())?, None, None);
@@ -16,6 +16,17 @@
 //! # Ok::<(), tower_sentinel_core::rule::Invalid>(())
 //! ```
 #![cfg_attr(not(test), warn(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
+
+/// `Debug` for types that are full of locks and closures.
+macro_rules! opaque_debug {
+    ($type:ident) => {
+        impl std::fmt::Debug for $type {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.debug_struct(stringify!($type)).finish_non_exhaustive()
+            }
+        }
+    };
+}
 
 mod address;
 mod call;
@@ -38,7 +49,7 @@ mod value;
 
 pub use call::{Call, Direction, Entrance, KeyValue, Target};
 pub use clock::{Clock, ManualClock};
-pub use engine::{Decision, Engine, Entry, Waiting};
+pub use engine::{Decision, Ending, Engine, Entry, Waiting};
 pub use event::{BreakerState, Event};
 pub use matching::Spellings;
 pub use refusal::{Balance, Reason, Refusal};

@@ -21,14 +21,14 @@ impl Admission {
     pub(crate) fn poll(
         &mut self,
         context: &mut Context<'_>,
-        resume: impl Fn(Waiting) -> Decision,
+        resume: impl Fn(Box<Waiting>) -> Decision,
     ) -> Poll<Result<Entry, Refusal>> {
         while let Some(waiting) = &self.waiting {
             ready!(waiting.poll(context.waker()).unwrap_or_else(|| {
                 let start = || Box::pin(tokio::time::sleep(waiting.remaining()));
                 self.timer.get_or_insert_with(start).as_mut().poll(context)
             }));
-            match self.waiting.take().map(|waiting| resume(*waiting)) {
+            match self.waiting.take().map(&resume) {
                 Some(Decision::Pass(entry)) => return Poll::Ready(Ok(entry)),
                 Some(Decision::Refuse(refusal)) => return Poll::Ready(Err(refusal)),
                 Some(Decision::Wait(again)) => *self = Self::new(again),

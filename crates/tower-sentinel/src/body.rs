@@ -51,7 +51,9 @@ impl<B: Body<Data = Bytes>> Body for ResponseBody<B> {
                 body.poll_frame(context)
             }
             KindProjection::Inner { mut body, exchange } => {
-                let frame = ready!(exchange.guard(|| body.as_mut().poll_frame(context)));
+                let (so_far, polled) = (exchange.begin_poll(), body.as_mut().poll_frame(context));
+                exchange.end_poll(so_far);
+                let frame = ready!(polled);
                 exchange.on_frame(frame.as_ref(), || body.is_end_stream());
                 Poll::Ready(frame)
             }

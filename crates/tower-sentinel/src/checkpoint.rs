@@ -53,7 +53,7 @@ impl Checkpoint {
         shared.engine.decide(&call)
     }
 
-    pub(crate) fn resume<B>(&self, request: &Request<B>, waiting: Waiting) -> Decision {
+    pub(crate) fn resume<B>(&self, request: &Request<B>, waiting: Box<Waiting>) -> Decision {
         self.sentinel.0.engine.resume(&self.call(self.view(request)), waiting)
     }
 
@@ -61,7 +61,7 @@ impl Checkpoint {
     #[inline]
     pub(crate) fn forward<B>(&self, request: &mut Request<B>, entry: Entry) -> Exchange {
         let (view, hooks) = (self.view(request), &self.sentinel.0.hooks);
-        if view.is_inbound() && !entry.is_empty() {
+        if view.is_inbound() && entry.ending().is_some() {
             hooks.checks.iter().for_each(|check| check.admitted(view));
         }
         let mut exchange = Exchange::new(entry, view, hooks, || self.call(view).as_entrance());

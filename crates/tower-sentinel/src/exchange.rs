@@ -17,13 +17,15 @@ use crate::view::RequestView;
 
 /// A body this short is as good as sent. Unless its route says otherwise, the call ends at its head.
 const SHORT_BODY: u64 = 16 << 10;
+/// A length that no body reaches.
+const UNKNOWN: u64 = u64::MAX;
 
 /// The default has ended, and records nothing.
 #[derive(Default)]
 pub(crate) struct Exchange {
     entry: Entry,
     /// What is left of a body of known length. Servers do not poll one past its last byte.
-    unsent: Option<u64>,
+    unsent: u64,
     is_head: bool,
     is_connect: bool,
     extras: Option<Box<Extras>>,
@@ -47,24 +49,25 @@ impl Exchange {
         hooks: &Hooks,
         entrance: impl FnOnce() -> Entrance,
     ) -> Self {
-        let extras = (hooks.classifier.is_some() || entry.is_entrance() || entry.is_unnamed())
-            .then(|| {
-                Box::new(Extras {
-                    classifier: hooks.classifier.clone(),
-                    entrance: entry.is_entrance().then(|| Arc::new(entrance())),
-                    unnamed: entry.is_unnamed().then(|| request.uri().clone()),
-                    upgrade: None,
-                })
-            });
+        let (is_entrance, is_unnamed) =
+            entry.ending().map_or((false, false), |it| (it.is_entrance, it.is_unnamed));
+        let extras = (hooks.classifier.is_some() || is_entrance || is_unnamed).then(|| {
+            Box::new(Extras {
+                classifier: hooks.classifier.clone(),
+                entrance: is_entrance.then(|| Arc::new(entrance())),
+                unnamed: is_unnamed.then(|| request.uri().clone()),
+                upgrade: None,
+            })
+        });
         let method = request.method();
         let (is_head, is_connect) = (method == Method::HEAD, method == Method::CONNECT);
-        Self { entry, unsent: None, is_head, is_connect, extras }
+        Self { entry, unsent: UNKNOWN, is_head, is_connect, extras }
     }
 
     /// A server leaves the means to upgrade in the request, and a client in the response.
     #[inline]
     pub(crate) fn intercept_upgrade(&mut self, extensions: &mut Extensions) {
-        if self.entry.holds_connections()
+        if self.entry.ending().is_some_and(|it| it.with_connection)
             && let Some(upgrade) = Upgrade::intercept(extensions)
         {
             self.extras.get_or_insert_default().upgrade = Some(upgrade);
@@ -77,14 +80,16 @@ impl Exchange {
         self.extras.as_ref()?.entrance.as_ref().map(EntranceScope::enter)
     }
 
-    /// Polls the inner service. If that panics, the call has failed, even where the panic is
-    /// caught before the exchange is dropped.
+    /// If the inner service's poll panics, the call has failed, even where the panic is caught
+    /// before the exchange is dropped. Returns the outcome so far.
     #[inline]
-    pub(crate) fn guard<R>(&mut self, poll: impl FnOnce() -> R) -> R {
-        let before = self.entry.set_outcome(Outcome::Failure);
-        let polled = poll();
-        self.entry.set_outcome(before);
-        polled
+    pub(crate) fn begin_poll(&mut self) -> Outcome {
+        self.entry.set_outcome(Outcome::Failure)
+    }
+
+    #[inline]
+    pub(crate) fn end_poll(&mut self, so_far: Outcome) {
+        self.entry.set_outcome(so_far);
     }
 
     #[inline]
@@ -96,10 +101,15 @@ impl Exchange {
         self.extras.as_ref()?.classifier.as_deref()
     }
 
-    /// Ends the call, unless it goes on in the body or in an upgraded connection.
-    #[inline]
-    pub(crate) fn on_head<B: Body>(&mut self, response: &mut Response<B>) {
-        if self.entry.is_empty() {
+    /// Ends the call, or returns it for the body to carry.
+    #[inline(always)]
+    pub(crate) fn on_head<B: Body>(&mut self, response: &mut Response<B>) -> Self {
+        self.read_head(response);
+        if self.has_ended() { Self::default() } else { std::mem::take(self) }
+    }
+
+    fn read_head<B: Body>(&mut self, response: &mut Response<B>) {
+        if self.has_ended() {
             return;
         }
         if !self.entry.balances().is_empty() {
@@ -121,16 +131,16 @@ impl Exchange {
                 || matches!(status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED)
                 || response.body().is_end_stream()
         };
-        if (is_short && !self.entry.ends_with_body())
+        if (is_short && !self.entry.ending().is_some_and(|it| it.with_body))
             || outcome == Outcome::Cancelled
             || has_no_body()
         {
             return self.end(outcome);
         }
         self.entry.answered(outcome == Outcome::Failure);
-        self.unsent =
-            length.or_else(|| response.headers().get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok());
-        if outcome == Outcome::Success && !is_short && self.unsent != Some(0) {
+        let declared = || response.headers().get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok();
+        self.unsent = length.or_else(declared).unwrap_or(UNKNOWN);
+        if outcome == Outcome::Success && !is_short && self.unsent > 0 {
             self.entry.set_outcome(Outcome::Cancelled);
         }
     }
@@ -142,7 +152,9 @@ impl Exchange {
             // An inner timeout has dropped the call, as an outer one would.
             None if status == StatusCode::REQUEST_TIMEOUT => return Outcome::Cancelled,
             None => {
-                status.is_server_error() || (self.entry.is_grpc() && grpc::is_server_fault(headers))
+                status.is_server_error()
+                    || (self.entry.ending().is_some_and(|it| it.is_grpc)
+                        && grpc::is_server_fault(headers))
             }
         };
         if failed { Outcome::Failure } else { Outcome::Success }
@@ -186,9 +198,9 @@ impl Exchange {
             return if failed { self.end(Outcome::Failure) } else { self.on_sent(true) };
         }
         let sent = frame.data_ref().map_or(0, |data| data.len() as u64);
-        self.unsent = self.unsent.map(|unsent| unsent.saturating_sub(sent));
+        self.unsent = self.unsent.saturating_sub(sent);
         let is_over = is_last();
-        if is_over || self.unsent == Some(0) {
+        if is_over || self.unsent == 0 {
             self.on_sent(is_over);
         }
     }
@@ -205,6 +217,6 @@ impl Exchange {
 
     #[inline]
     pub(crate) fn has_ended(&self) -> bool {
-        self.entry.is_empty()
+        self.entry.ending().is_none()
     }
 }

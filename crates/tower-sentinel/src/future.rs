@@ -19,19 +19,18 @@ use crate::exchange::Exchange;
 pin_project! {
     /// The future of a [`SentinelService`](crate::SentinelService).
     pub struct ResponseFuture<S, RequestBody> where S: Service<Request<RequestBody>> {
+        // Fields and not an enum, whose overlapping variants make each move of it stall.
         #[pin]
-        state: State<S::Future, Delayed<S, RequestBody>, S::Error>,
+        forwarded: Option<S::Future>,
+        exchange: Exchange,
+        detour: Option<Box<Detour<S, RequestBody, S::Error>>>,
     }
 }
 
-pin_project! {
-    /// All but the usual state are boxed, so that the future stays small.
-    #[project = StateProjection]
-    enum State<F, D, E> {
-        Forwarded { #[pin] future: F, exchange: Exchange },
-        Delayed { delayed: Option<Box<D>> },
-        Done { output: Option<Box<Result<Response<Bytes>, E>>> },
-    }
+/// Why a request is not forwarded. It is boxed, so that the usual future stays small.
+enum Detour<S, RequestBody, E> {
+    Delayed(Delayed<S, RequestBody>),
+    Done(Result<Response<Bytes>, E>),
 }
 
 /// A request that waits to be forwarded.
@@ -44,12 +43,12 @@ pub(crate) struct Delayed<S, RequestBody> {
 
 pub(crate) enum Delay {
     Rules(Admission),
-    InnerService(Box<Entry>),
+    InnerService(Entry),
 }
 
 impl<S: Service<Request<RequestBody>>, RequestBody> ResponseFuture<S, RequestBody> {
     /// Calls the inner service, whose `poll_ready` has given `readiness`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn forward(
         checkpoint: &Checkpoint,
         inner: &mut S,
@@ -63,41 +62,49 @@ impl<S: Service<Request<RequestBody>>, RequestBody> ResponseFuture<S, RequestBod
         }
         let exchange = checkpoint.forward(&mut request, entry);
         let _scope = exchange.scope();
-        Self { state: State::Forwarded { future: inner.call(request), exchange } }
+        Self { forwarded: Some(inner.call(request)), exchange, detour: None }
     }
 
     pub(crate) fn delayed(delayed: Delayed<S, RequestBody>) -> Self {
-        Self { state: State::Delayed { delayed: Some(Box::new(delayed)) } }
+        Self::detour(Detour::Delayed(delayed))
     }
 
     pub(crate) fn done(output: Result<Response<Bytes>, S::Error>) -> Self {
-        Self { state: State::Done { output: Some(Box::new(output)) } }
+        Self::detour(Detour::Done(output))
     }
 
-    /// Gives the future that follows the delay.
     #[cold]
-    fn poll_delayed(
-        delayed: &mut Option<Box<Delayed<S, RequestBody>>>,
-        context: &mut Context<'_>,
-    ) -> Poll<Self> {
-        let Some(Delayed { checkpoint, inner, request, delay }) = delayed.as_deref_mut() else {
-            return Poll::Pending;
+    fn detour(detour: Detour<S, RequestBody, S::Error>) -> Self {
+        Self { forwarded: None, exchange: Exchange::default(), detour: Some(Box::new(detour)) }
+    }
+
+    /// Drives a delayed request until it has been forwarded, or is done.
+    #[cold]
+    fn poll_delay(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
+        let detour = self.as_mut().project().detour;
+        let Some(Detour::Delayed(Delayed { checkpoint, inner, request, delay })) =
+            detour.as_deref_mut()
+        else {
+            return Poll::Ready(());
         };
         if let Delay::Rules(admission) = delay {
             match ready!(admission.poll(context, |waiting| checkpoint.resume(request, waiting))) {
-                Ok(entry) => *delay = Delay::InnerService(entry.into()),
+                Ok(entry) => *delay = Delay::InnerService(entry),
                 Err(refusal) => {
-                    return Poll::Ready(Self::done(Ok(checkpoint.refuse(request, refusal))));
+                    let refused = Self::done(Ok(checkpoint.refuse(request, refusal)));
+                    self.set(refused);
+                    return Poll::Ready(());
                 }
             }
         }
         let readiness = ready!(inner.poll_ready(context));
-        match delayed.take().map(|delayed| *delayed) {
-            Some(Delayed { checkpoint, mut inner, request, delay: Delay::InnerService(entry) }) => {
-                Poll::Ready(Self::forward(&checkpoint, &mut inner, readiness, request, *entry))
-            }
-            _ => Poll::Pending,
+        if let Some(Detour::Delayed(delayed)) = detour.take().map(|detour| *detour)
+            && let Delayed { checkpoint, mut inner, request, delay: Delay::InnerService(entry) } =
+                delayed
+        {
+            self.set(Self::forward(&checkpoint, &mut inner, readiness, request, entry));
         }
+        Poll::Ready(())
     }
 }
 
@@ -108,33 +115,34 @@ where
 {
     type Output = Result<Response<ResponseBody<B>>, S::Error>;
 
-    #[inline]
+    #[inline(always)]
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        loop {
-            match self.as_mut().project().state.project() {
-                StateProjection::Forwarded { future, exchange } => {
-                    let _scope = exchange.scope();
-                    return Poll::Ready(match ready!(exchange.guard(|| future.poll(context))) {
-                        Ok(mut response) => {
-                            exchange.on_head(&mut response);
-                            Ok(response
-                                .map(|body| ResponseBody::inner(body, std::mem::take(exchange))))
-                        }
-                        Err(error) => {
-                            exchange.end(Outcome::Failure);
-                            Err(error)
-                        }
-                    });
-                }
-                StateProjection::Delayed { delayed } => {
-                    let next = ready!(Self::poll_delayed(delayed, context));
-                    self.set(next);
-                }
-                StateProjection::Done { output } => {
-                    // Without an output, it is being polled after its end.
-                    let Some(output) = output.take() else { return Poll::Pending };
-                    return Poll::Ready(output.map(|response| response.map(ResponseBody::refusal)));
-                }
+        if self.detour.is_some() {
+            ready!(self.as_mut().poll_delay(context));
+        }
+        let this = self.project();
+        let Some(future) = this.forwarded.as_pin_mut() else {
+            // With no output, it is being polled after its end.
+            let Some(Detour::Done(output)) = this.detour.take().map(|detour| *detour) else {
+                return Poll::Pending;
+            };
+            return Poll::Ready(output.map(|response| response.map(ResponseBody::refusal)));
+        };
+        let _scope = this.exchange.scope();
+        this.exchange.begin_poll();
+        match future.poll(context) {
+            Poll::Ready(Ok(mut response)) => {
+                let exchange = this.exchange.on_head(&mut response);
+                let (head, body) = response.into_parts();
+                Poll::Ready(Ok(Response::from_parts(head, ResponseBody::inner(body, exchange))))
+            }
+            Poll::Ready(Err(error)) => {
+                this.exchange.end(Outcome::Failure);
+                Poll::Ready(Err(error))
+            }
+            Poll::Pending => {
+                this.exchange.end_poll(Outcome::Cancelled);
+                Poll::Pending
             }
         }
     }

@@ -52,7 +52,7 @@ where
         Poll::Ready(Ok(()))
     }
 
-    #[inline]
+    #[inline(always)]
     fn call(&mut self, request: Request<RequestBody>) -> Self::Future {
         let delay = match self.checkpoint.decide(&request) {
             Decision::Pass(entry) => {
@@ -63,7 +63,7 @@ where
                             checkpoint, inner, readiness, request, entry,
                         );
                     }
-                    Poll::Pending => Delay::InnerService(entry.into()),
+                    Poll::Pending => Delay::InnerService(entry),
                 }
             }
             Decision::Wait(waiting) => Delay::Rules(Admission::new(waiting)),

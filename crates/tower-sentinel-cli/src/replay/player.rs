@@ -102,7 +102,7 @@ impl Player {
     }
 
     /// Decides a request on arrival, or after it has waited for so long.
-    fn decide(&mut self, mut arrival: Arrival, waited: Option<(Waiting, Duration)>) {
+    fn decide(&mut self, mut arrival: Arrival, waited: Option<(Box<Waiting>, Duration)>) {
         let has_path = arrival.uri.is_some();
         self.lend(&mut arrival);
         let (decision, wait) = {
@@ -180,7 +180,7 @@ impl Player {
             match pending {
                 Pending::End { mut entry, failed } => entry.answered(failed),
                 Pending::Resume { waiting, wait, arrival } => {
-                    self.decide(arrival, Some((*waiting, wait)))
+                    self.decide(arrival, Some((waiting, wait)))
                 }
             }
         }

@@ -52,35 +52,31 @@ impl<'a, C: Call> Attempt<'a, C> {
 
     #[inline]
     pub(super) fn gather<'s>(&'s self, charges: &mut Charges<'s>) {
+        let rules = self.route.rules.iter().zip(0..);
+        charges.extend(rules.map(|(rule, place)| Charge {
+            rule,
+            place,
+            role: rule.role,
+            claim: Claim {
+                caller: &self.caller,
+                ..self.route.claim(self.now, rule.fixed_key.unwrap_or(0), 1)
+            },
+            setup_error: rule.lacks_host.then_some(Reason::MissingHost),
+            result: None,
+        }));
         let mut deadline = None;
-        for (place, rule) in self.route.rules.iter().enumerate() {
-            if self.round == Round::Start && rule.commit != Commit::OnStart {
-                continue;
-            }
-            let claim = self.route.claim(self.now, rule.fixed_key.unwrap_or(0), 1);
-            let claim = Claim { caller: &self.caller, ..claim };
-            let (role, setup_error) = (rule.role, rule.lacks_host.then_some(Reason::MissingHost));
-            charges.push(Charge {
-                rule,
-                place,
-                role,
-                claim,
-                setup_error,
-                grant: None,
-                denial: None,
-            });
-            let Some(charge) = charges.last_mut() else { continue };
-            if let Some(spec) = rule.spec() {
-                if !self.applies(spec, charge) {
-                    charges.pop();
-                    continue;
-                }
+        charges.retain(|charge| {
+            let (rule, is_start) = (charge.rule, self.round == Round::Start);
+            let applies = (!is_start || rule.commit == Commit::OnStart)
+                && rule.spec().is_none_or(|spec| self.applies(spec, charge));
+            if let (true, Some(spec)) = (applies, rule.spec()) {
                 self.weigh(spec, charge, &mut deadline);
             }
-            if self.round == Round::Arrival && charge.role != Role::Count {
+            if applies && self.round == Round::Arrival && charge.role != Role::Count {
                 self.call.applies(rule.active.place);
             }
-        }
+            applies
+        });
         // The longest wait holds, so every queue must meet the earliest deadline.
         if let Some(earliest) = deadline {
             charges.iter_mut().for_each(|it| it.claim.deadline = it.claim.deadline.min(earliest));

@@ -17,13 +17,13 @@ pub(super) type Charges<'a> = SmallVec<[Charge<'a>; 8]>;
 pub(super) struct Charge<'a> {
     pub(super) rule: &'a RouteRule,
     /// The rule's place in its route.
-    pub(super) place: usize,
+    pub(super) place: u32,
     pub(super) role: Role,
     pub(super) claim: Claim<'a>,
     /// Why the rule cannot judge the call.
     pub(super) setup_error: Option<Reason>,
-    pub(super) grant: Option<Grant>,
-    pub(super) denial: Option<Denial>,
+    /// `None` while the rule has neither taken the call nor denied it.
+    pub(super) result: Option<Result<Grant, Denial>>,
 }
 
 pub(super) enum Verdict {
@@ -37,16 +37,27 @@ pub(super) enum Verdict {
 }
 
 impl Charge<'_> {
+    #[inline]
     pub(super) fn is_enforced(&self) -> bool {
         self.role != Role::Count && !self.rule.is_shadow
     }
 
+    #[inline]
+    pub(super) fn grant(&self) -> Option<Grant> {
+        self.result?.ok()
+    }
+
+    #[inline]
+    fn denial(&self) -> Option<Denial> {
+        self.result?.err()
+    }
+
     pub(super) fn needs_fetch(&self) -> bool {
-        matches!(self.denial, Some(Denial::Fetch(_)))
+        matches!(self.denial(), Some(Denial::Fetch(_)))
     }
 
     pub(super) fn refusal(&self) -> Option<(Reason, Retry)> {
-        match self.denial? {
+        match self.denial()? {
             Denial::Refuse(reason, retry) => Some((reason, retry)),
             Denial::Busy(reason) => Some((reason, Retry::Unknown)),
             Denial::Fetch(_) => None,
@@ -69,20 +80,18 @@ impl Charge<'_> {
             Some(reason) => Err(Denial::Refuse(reason, Retry::Unknown)),
             None => self.rule.limiter.check(&self.claim),
         };
-        self.denial = checked.err();
+        self.result = checked.err().map(Err);
         checked.unwrap_or(0)
     }
 
     /// Does all that its role says, for a call that is to go on.
+    #[inline]
     fn take(&mut self) {
         let (limiter, claim) = (&self.rule.limiter, &self.claim);
         match (self.role, self.setup_error) {
-            (Role::Limit, None) => {
-                let taken = limiter.take(claim);
-                (self.grant, self.denial) = (taken.ok(), taken.err());
-            }
+            (Role::Limit, None) => self.result = Some(limiter.take(claim)),
             (Role::Count, None) => {
-                self.grant = Some(Grant { wait: 0, ticket: limiter.commit(claim) })
+                self.result = Some(Ok(Grant { wait: 0, ticket: limiter.commit(claim) }))
             }
             (Role::Count, Some(_)) => {}
             (Role::Limit | Role::Check, _) => _ = self.check(),
@@ -90,13 +99,14 @@ impl Charge<'_> {
     }
 
     fn undo(&mut self) {
-        if let Some(grant) = self.grant.take() {
+        if let Some(Ok(grant)) = self.result.take_if(|result| result.is_ok()) {
             self.rule.limiter.undo(&self.claim, grant.ticket);
         }
     }
 }
 
 /// Charges every rule or none.
+#[inline]
 pub(super) fn charge(charges: &mut [Charge<'_>]) -> Verdict {
     let foreseen = match charges {
         // With no other rule to spare, taking is its own check.
@@ -132,19 +142,19 @@ fn check(charges: &mut [Charge<'_>]) -> Verdict {
     for charge in charges.iter_mut() {
         if charge.is_enforced() {
             wait = wait.max(charge.check());
-            may_wait |= matches!(charge.denial, Some(Denial::Fetch(1..)));
+            may_wait |= matches!(charge.denial(), Some(Denial::Fetch(1..)));
         } else if charge.rule.is_cluster && charge.claim.answer.is_none() {
             // A shadow in Redis needs its answer too, but gets one try and holds nobody up again.
             charge.check();
         }
-        is_denied |= charge.denial.is_some();
+        is_denied |= charge.denial().is_some();
     }
     let granted = if wait > 0 { Verdict::Wait(wait) } else { Verdict::Pass };
     if !is_denied {
         return granted;
     }
     let refusals = charges.iter().enumerate().filter_map(|(place, charge)| {
-        let is_busy = matches!(charge.denial, Some(Denial::Busy(_)));
+        let is_busy = matches!(charge.denial(), Some(Denial::Busy(_)));
         let may_be_free_then =
             is_busy && charge.rule.commit == Commit::OnStart && (wait > 0 || may_wait);
         let (reason, retry) =
@@ -159,6 +169,7 @@ fn check(charges: &mut [Charge<'_>]) -> Verdict {
     }
 }
 
+#[inline]
 fn take(charges: &mut [Charge<'_>], will_wait: bool) -> Verdict {
     let mut wait = 0;
     for place in 0..charges.len() {
@@ -168,7 +179,7 @@ fn take(charges: &mut [Charge<'_>], will_wait: bool) -> Verdict {
             continue;
         }
         charge.take();
-        let Some(grant) = charge.grant else {
+        let Some(grant) = charge.grant() else {
             let refusal = charge.refusal();
             charges.iter_mut().for_each(Charge::undo);
             return refusal

@@ -5,9 +5,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::attempt::{Attempt, Round};
 use super::charge::{self, Charge, Charges, Verdict};
-use super::entry::{Entry, Taken};
+use super::entry::{Entry, Record};
 use super::route::Route;
-use super::waiting::{Earlier, Fetch, Waiting};
+use super::waiting::{Fetch, Waiting};
 use crate::call::Call;
 use crate::event::Event;
 use crate::matching::Spellings;
@@ -36,14 +36,14 @@ pub(super) fn decide(
     route: Arc<Route>,
     call: &impl Call,
     paths: &Spellings<'_>,
-    earlier: Earlier,
+    waiting: Option<Box<Waiting>>,
     now: Timestamp,
 ) -> Decision {
-    let (round, fetch, mut taken) = match earlier {
-        Earlier::Nothing => (Round::Arrival, None, Taken::default()),
-        Earlier::Fetch(fetch) => (Round::Fetched, Some(fetch), Taken::default()),
-        Earlier::Turn(taken) => (Round::Start, None, taken),
-    };
+    let (mut round, mut record, mut fetch) = (Round::Arrival, None, None);
+    if let Some(mut waiting) = waiting {
+        (record, fetch) = (waiting.record.take(), waiting.fetch.take());
+        round = if record.is_some() { Round::Start } else { Round::Fetched };
+    }
     let veto = if round == Round::Arrival { call.veto() } else { None };
     let attempt = Attempt::new(&route, call, paths, round, now);
     let mut charges = Charges::new();
@@ -60,45 +60,34 @@ pub(super) fn decide(
         verdict = Verdict::Refuse(place, Reason::Rate, Retry::Unknown);
     }
     if veto.is_some() || !matches!(verdict, Verdict::Fetch) {
-        report_shadows(&attempt, &charges);
+        for shadow in charges.iter().filter(|charge| charge.rule.is_shadow) {
+            shadow.refusal().map(|(reason, retry)| refuse(&attempt, shadow, reason, retry));
+        }
     }
 
-    let stop = match (verdict, veto) {
+    let record = match (verdict, veto) {
         (Verdict::Refuse(place, reason, retry), veto)
             if veto.as_ref().is_none_or(|veto| retry > veto.retry()) =>
         {
-            Some(Decision::Refuse(refuse(&attempt, &charges[place], reason, retry)))
+            return Decision::Refuse(refuse(&attempt, &charges[place], reason, retry));
         }
         (_, Some(veto)) => {
             announce(&route, &veto, false, now);
-            Some(Decision::Refuse(veto))
+            return Decision::Refuse(veto);
         }
         (Verdict::Fetch, None) => {
             let fetch = Fetch::new(&attempt, &charges, fetch);
-            Some(Decision::Wait(Waiting::for_redis(Arc::clone(&route), fetch)))
+            return Decision::Wait(Waiting::for_redis(Arc::clone(&route), fetch));
         }
         (Verdict::Wait(wait), None) => {
-            taken.add(&route, &charges);
-            let taken = std::mem::take(&mut taken);
-            Some(Decision::Wait(Waiting::for_turn(Arc::clone(&route), &charges, taken, now, wait)))
+            let (record, route) = (Record::of(record, &route, &charges), Arc::clone(&route));
+            return Decision::Wait(Waiting::for_turn(route, &charges, record, now, wait));
         }
-        (Verdict::Pass | Verdict::Refuse(..), None) => {
-            taken.add(&route, &charges);
-            None
-        }
+        (Verdict::Pass | Verdict::Refuse(..), None) => Record::of(record, &route, &charges),
     };
     drop(charges);
     drop(attempt);
-    stop.unwrap_or_else(|| Decision::Pass(Entry::start(route, taken, now)))
-}
-
-#[inline]
-fn report_shadows(attempt: &Attempt<'_, impl Call>, charges: &[Charge<'_>]) {
-    for shadow in charges.iter().filter(|charge| charge.rule.is_shadow) {
-        if let Some((reason, retry)) = shadow.refusal() {
-            refuse(attempt, shadow, reason, retry);
-        }
-    }
+    Decision::Pass(record.start(route, now))
 }
 
 /// Counts and announces one rule's refusal.

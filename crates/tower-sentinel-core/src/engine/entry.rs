@@ -1,226 +1,190 @@
 //! An admitted call. Dropping it is the one ending, which releases what it took.
 
-use std::fmt;
+use std::cell::RefCell;
 use std::sync::Arc;
 
-use smallvec::SmallVec;
-
 use super::charge::Charge;
-use super::route::Route;
+use super::route::{Ending, Route};
 use crate::refusal::Balance;
 use crate::stats::Counter;
 use crate::strategy::{Interest, Outcome, Progress};
 use crate::time::Timestamp;
 
+const MOST_SPARES: usize = 1024;
+
+thread_local! {
+    /// Blank, so they keep nothing alive.
+    #[allow(clippy::vec_box)]
+    static SPARES: RefCell<Vec<Box<Record>>> = const { RefCell::new(Vec::new()) };
+}
+
 /// An admitted call. Its outcome is recorded when it drops: cancelled unless told otherwise, and
 /// failed if the thread is panicking. The default is the entry of an excluded path, which holds
 /// and records nothing.
 #[derive(Default)]
-pub struct Entry {
+pub struct Entry(Option<Box<Record>>);
+
+opaque_debug!(Entry);
+
+/// Futures and bodies are moved many times, so this lies behind a pointer. The boxes are used
+/// again, so passing allocates nothing.
+#[derive(Default)]
+pub(super) struct Record {
+    /// `None` until the call starts.
     route: Option<Arc<Route>>,
     started: Timestamp,
     is_answered: bool,
     outcome: Outcome,
-    taken: Taken,
+    holds: Vec<Hold>,
+    balances: Vec<(Arc<str>, Balance)>,
 }
-
-/// What a call carries of its rules.
-#[derive(Default)]
-pub(super) struct Taken {
-    holds: SmallVec<[Hold; 2]>,
-    balances: Option<Box<Balances>>,
-}
-
-/// By rule. Boxed by its owner, as few entries have any.
-struct Balances(Vec<(Arc<str>, Balance)>);
 
 /// A rule that wants to hear how the call goes on.
 struct Hold {
+    place: usize,
     key: u64,
-    ticket: Timestamp,
-    place: u32,
     cost: u32,
+    ticket: Timestamp,
     interest: Interest,
-}
-
-impl Taken {
-    #[inline]
-    pub(super) fn add(&mut self, route: &Route, charges: &[Charge<'_>]) {
-        for charge in charges {
-            let Some(grant) = charge.grant else { continue };
-            let (active, place) = (&charge.rule.active, charge.place as u32);
-            let (key, cost, interest) =
-                (charge.claim.key, charge.claim.cost, active.factory.interest);
-            if interest != Interest::Nothing {
-                self.holds.push(Hold { key, ticket: grant.ticket, place, cost, interest });
-            }
-            if let Some(balance) = charge.balance(&route.http) {
-                let all = self.balances.get_or_insert_with(|| Box::new(Balances(Vec::new())));
-                all.0.push((Arc::clone(&active.label.id), balance));
-            }
-        }
-    }
 }
 
 impl Hold {
     fn tell(&mut self, route: &Route, progress: Progress, now: Timestamp) {
         if self.interest.covers(progress) {
-            let limiter = &route.rules[self.place as usize].limiter;
-            self.interest =
-                limiter.observe(&route.claim(now, self.key, self.cost), self.ticket, progress);
+            let claim = route.claim(now, self.key, self.cost);
+            self.interest = route.rules[self.place].limiter.observe(&claim, self.ticket, progress);
         }
     }
 }
 
-impl Entry {
+impl Record {
+    /// Adds what the charges have taken to an `earlier` record, or to a new one.
     #[inline]
-    pub(super) fn start(route: Arc<Route>, taken: Taken, now: Timestamp) -> Self {
+    pub(super) fn of(
+        earlier: Option<Box<Self>>,
+        route: &Route,
+        charges: &[Charge<'_>],
+    ) -> Box<Self> {
+        let spare = || SPARES.try_with(|spares| spares.borrow_mut().pop()).ok().flatten();
+        let mut record = earlier.or_else(spare).unwrap_or_default();
+        for charge @ Charge { rule, place, claim, .. } in charges {
+            let Some(grant) = charge.grant() else { continue };
+            let (place, key, cost, interest) =
+                (*place as usize, claim.key, claim.cost, rule.interest);
+            if interest != Interest::Nothing {
+                record.holds.push(Hold { place, key, cost, ticket: grant.ticket, interest });
+            }
+            if let Some(balance) = charge.balance(&route.http) {
+                record.balances.push((Arc::clone(&rule.active.label.id), balance));
+            }
+        }
+        record
+    }
+
+    #[inline]
+    pub(super) fn start(mut self: Box<Self>, route: Arc<Route>, now: Timestamp) -> Entry {
         route.recorder.at(now).count(Counter::Passed);
-        Self {
-            route: Some(route),
-            started: now,
-            is_answered: false,
-            outcome: Outcome::Cancelled,
-            taken,
-        }
-    }
-
-    /// Sets the outcome to record if the entry is dropped now, and returns the one before.
-    #[inline]
-    pub fn set_outcome(&mut self, outcome: Outcome) -> Outcome {
-        std::mem::replace(&mut self.outcome, outcome)
-    }
-
-    /// The response's head is here, and the call goes on. This fixes its latency and sets its
-    /// outcome, and a bad head counts at once.
-    pub fn answered(&mut self, failed: bool) {
-        self.outcome = if failed { Outcome::Failure } else { Outcome::Success };
-        if let Some(route) = self.route.take() {
-            self.answer(&route, route.common.timeline.now());
-            self.route = Some(route);
-        }
+        (self.route, self.started, self.is_answered) = (Some(route), now, false);
+        self.outcome = Outcome::Cancelled;
+        Entry(Some(self))
     }
 
     #[inline]
-    fn answer(&mut self, route: &Route, now: Timestamp) {
-        if !std::mem::replace(&mut self.is_answered, true) {
-            let latency = route.common.timeline.elapsed(self.started, now);
-            route.recorder.at(now).count_latency(latency);
-            self.tell(route, Progress::Answered { latency, outcome: self.outcome }, now);
-        }
+    fn answer(&mut self, now: Option<Timestamp>) {
+        let Some(route) = self.route.as_ref().filter(|_| !self.is_answered) else { return };
+        let now = now.unwrap_or_else(|| route.common.timeline.now());
+        let latency = route.common.timeline.elapsed(self.started, now);
+        route.recorder.at(now).count_latency(latency);
+        let progress = Progress::Answered { latency, outcome: self.outcome };
+        self.holds.iter_mut().for_each(|hold| hold.tell(route, progress, now));
+        self.is_answered = true;
     }
 
-    #[inline]
-    fn tell(&mut self, route: &Route, progress: Progress, now: Timestamp) {
-        self.taken.holds.iter_mut().for_each(|hold| hold.tell(route, progress, now));
-    }
-
-    fn end(&mut self, route: &Route) {
-        let now = route.common.timeline.now();
+    fn end(mut self: Box<Self>) {
+        let Some(now) = self.route.as_ref().map(|route| route.common.timeline.now()) else {
+            return;
+        };
         if std::thread::panicking() {
             self.outcome = Outcome::Failure;
         }
-        let progress = if self.outcome == Outcome::Cancelled && !self.is_answered {
-            Progress::Dropped { after: route.common.timeline.elapsed(self.started, now) }
-        } else {
-            self.answer(route, now);
-            Progress::Ended(self.outcome)
+        if self.outcome != Outcome::Cancelled {
+            self.answer(Some(now));
+        }
+        let Some(route) = self.route.take() else { return };
+        let progress = match self.is_answered {
+            true => Progress::Ended(self.outcome),
+            false => Progress::Dropped { after: route.common.timeline.elapsed(self.started, now) },
         };
-        self.tell(route, progress, now);
+        self.holds.iter_mut().for_each(|hold| hold.tell(&route, progress, now));
         route.recorder.at(now).count(match self.outcome {
             Outcome::Success | Outcome::Unreported => Counter::Succeeded,
             Outcome::Failure => Counter::Failed,
             Outcome::Cancelled => Counter::Cancelled,
         });
+        self.holds.clear();
+        self.balances.clear();
+        let _ = SPARES.try_with(|spares| {
+            let mut spares = spares.borrow_mut();
+            (spares.len() < MOST_SPARES).then(|| spares.push(self))
+        });
+    }
+}
+
+impl Entry {
+    /// Sets the outcome to record if the entry is dropped now, and returns the one before.
+    #[inline]
+    pub fn set_outcome(&mut self, outcome: Outcome) -> Outcome {
+        self.0.as_mut().map_or(outcome, |record| std::mem::replace(&mut record.outcome, outcome))
+    }
+
+    /// The response's head is here, and the call goes on. This fixes its latency and sets its
+    /// outcome, and a bad head counts at once.
+    pub fn answered(&mut self, failed: bool) {
+        self.set_outcome(if failed { Outcome::Failure } else { Outcome::Success });
+        self.0.iter_mut().for_each(|record| record.answer(None));
     }
 
     /// Ends a call that says nothing about the service, such as one that another layer refused.
     pub fn disregard(mut self) {
-        (self.outcome, self.started) = (Outcome::Cancelled, Timestamp::NEVER);
+        if let Some(record) = &mut self.0 {
+            (record.outcome, record.started) = (Outcome::Cancelled, Timestamp::NEVER);
+        }
     }
 
-    /// The connection has become a WebSocket or the like. For all rules but those that [hold
-    /// it](Self::holds_connections), the call has ended well.
+    /// The connection has become a WebSocket or the like. For all rules but those that count open
+    /// connections, the call has ended well.
     pub fn upgraded(&mut self) {
         self.answered(false);
-        let Some(route) = &self.route else { return };
-        let now = route.common.timeline.now();
-        self.taken.holds.retain(|hold| {
-            let stays = route.rules[hold.place as usize].holds_connections();
-            if !stays {
-                hold.tell(route, Progress::Ended(Outcome::Success), now);
-            }
-            stays
-        });
+        let Some(Record { route: Some(route), holds, .. }) = self.0.as_deref_mut() else { return };
+        let is_over = |hold: &mut Hold| !route.rules[hold.place].holds_connections();
+        for mut hold in holds.extract_if(.., is_over) {
+            hold.tell(route, Progress::Ended(Outcome::Success), route.common.timeline.now());
+        }
     }
 
-    /// Whether a rule counts the call for as long as an upgraded connection stays open.
+    /// How its route's calls end. `None` if it records nothing.
     #[inline]
-    pub fn holds_connections(&self) -> bool {
-        let holds =
-            |route: &Route, hold: &Hold| route.rules[hold.place as usize].holds_connections();
-        self.is(|route| self.taken.holds.iter().any(|hold| holds(route, hold)))
-    }
-
-    #[inline]
-    fn is(&self, holds: impl FnOnce(&Route) -> bool) -> bool {
-        self.route.as_deref().is_some_and(holds)
-    }
-
-    /// Whether it records nothing, as on an excluded path.
-    #[inline]
-    pub fn is_empty(&self) -> bool {
-        self.route.is_none()
-    }
-
-    /// Whether the call must be followed to the end of its body, however short that is.
-    #[inline]
-    pub fn ends_with_body(&self) -> bool {
-        self.is(|route| route.ends_with_body)
-    }
-
-    /// Whether it is a gRPC call.
-    #[inline]
-    pub fn is_grpc(&self) -> bool {
-        self.is(|route| route.is_grpc)
-    }
-
-    /// Whether calls made while serving this one must know that they are.
-    #[inline]
-    pub fn is_entrance(&self) -> bool {
-        self.is(|route| route.is_entrance)
-    }
-
-    /// Whether this is a gRPC method that has no name of its own yet.
-    #[inline]
-    pub fn is_unnamed(&self) -> bool {
-        self.is(|route| route.is_unnamed)
+    pub fn ending(&self) -> Option<&Ending> {
+        Some(&self.0.as_ref()?.route.as_ref()?.ending)
     }
 
     /// Makes the gRPC method at `path` a resource, now that the server has answered it with OK.
     pub fn learn_name(&self, path: &str) {
-        self.route.iter().for_each(|route| route.learn(path));
+        self.0.iter().flat_map(|record| &record.route).for_each(|route| route.learn(path));
     }
 
     /// What is left of each rule's budget, if the `RateLimit` headers are on.
     #[inline]
     pub fn balances(&self) -> &[(Arc<str>, Balance)] {
-        self.taken.balances.as_ref().map_or(&[], |balances| &balances.0)
+        self.0.as_ref().map_or(&[], |record| &record.balances)
     }
 }
 
 impl Drop for Entry {
     #[inline]
     fn drop(&mut self) {
-        if let Some(route) = self.route.take() {
-            self.end(&route);
+        if let Some(record) = self.0.take() {
+            record.end();
         }
-    }
-}
-
-impl fmt::Debug for Entry {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let resource = self.route.as_deref().map(Route::name);
-        f.debug_struct("Entry").field("resource", &resource).finish_non_exhaustive()
     }
 }

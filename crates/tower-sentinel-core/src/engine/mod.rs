@@ -2,6 +2,7 @@
 
 mod active;
 mod attempt;
+mod cache;
 mod charge;
 mod common;
 mod compile;
@@ -17,21 +18,18 @@ mod report;
 mod route;
 mod waiting;
 
-use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use arc_swap::ArcSwap;
 pub use decide::Decision;
 pub use entry::Entry;
+pub use route::Ending;
 pub use waiting::Waiting;
 
 use self::common::Common;
 use self::compile::{Compiled, Connection};
 use self::housekeeping::Housekeeping;
 use self::lookup::Lookup;
-use self::route::Route;
-use self::waiting::Earlier;
 use crate::call::Call;
 use crate::clock::Clock;
 use crate::event::Event;
@@ -46,7 +44,7 @@ use crate::time::{SECOND, Timestamp};
 /// Rules, their state, and the statistics of every resource.
 pub struct Engine {
     common: Arc<Common>,
-    current: ArcSwap<Lookup>,
+    lookup: Arc<Lookup>,
     housekeeping: Housekeeping,
     connector: Option<Connector>,
     /// Requests never take this lock.
@@ -71,7 +69,7 @@ impl Engine {
         let connection = Connection::for_rules(&rules, None, connector, &common);
         let compiled = Compiled::new(rules, &[], None, connection, &common);
         Self {
-            current: ArcSwap::from_pointee(Lookup::new(compiled, &common)),
+            lookup: Lookup::new(compiled, &common),
             common,
             housekeeping: Housekeeping::default(),
             connector,
@@ -82,45 +80,38 @@ impl Engine {
     /// Decides by every rule that applies. If any refuses, the call spends nothing from the others.
     #[inline]
     pub fn decide(&self, call: &impl Call) -> Decision {
-        self.decide_after(call, None, Earlier::Nothing)
+        self.decide_after(call, None)
     }
 
     /// Decides the same call again, once its wait is over.
-    pub fn resume(&self, call: &impl Call, waiting: Waiting) -> Decision {
-        let (route, earlier) = waiting.end();
-        // A call that has had its turn stays under the rules that gave it.
-        let route = matches!(earlier, Earlier::Turn(_)).then_some(route);
-        self.decide_after(call, route, earlier)
+    pub fn resume(&self, call: &impl Call, waiting: Box<Waiting>) -> Decision {
+        self.decide_after(call, Some(waiting))
     }
 
-    fn decide_after(
-        &self,
-        call: &impl Call,
-        route: Option<Arc<Route>>,
-        earlier: Earlier,
-    ) -> Decision {
+    fn decide_after(&self, call: &impl Call, waiting: Option<Box<Waiting>>) -> Decision {
         let target = call.target();
         let paths = Spellings::new(call.path(), call.routed_path(), target.template);
-        let Some(route) = route.or_else(|| self.current.load().route(&target, &paths)) else {
+        let route = waiting.as_ref().and_then(|waiting| waiting.route_of_turn());
+        let Some(route) = route.or_else(|| self.lookup.route(&target, &paths)) else {
             return Decision::Pass(Entry::default());
         };
         let now = self.common.timeline.now();
         self.keep_house(now);
-        decide::decide(route, call, &paths, earlier, now)
+        decide::decide(route, call, &paths, waiting, now)
     }
 
     #[inline]
     fn keep_house(&self, now: Timestamp) {
         if self.housekeeping.is_own_turn(now) {
-            self.housekeeping.run(&self.current.load_full().compiled, &self.common, now);
+            self.housekeeping.run(&self.compiled(), &self.common, now);
         }
     }
 
     /// Everything that has been measured. Requests go on while it is read.
     pub fn stats(&self) -> Stats {
-        let (current, now) = (self.current.load_full(), self.common.timeline.now());
+        let (current, now) = (self.compiled(), self.common.timeline.now());
         self.keep_house(now);
-        let Compiled { rules, shape, connection, .. } = &current.compiled;
+        let Compiled { rules, shape, connection, .. } = &*current;
         let mut resources: Vec<_> =
             self.common.registry.all().iter().map(|it| it.report(now, *shape)).collect();
         resources.sort_by_cached_key(|resource| Arc::clone(&resource.name));
@@ -136,7 +127,7 @@ impl Engine {
 
     /// The seconds of the last minute in which `resource` saw traffic, oldest first.
     pub fn history(&self, resource: &str) -> Option<Vec<Second>> {
-        let (now, shape) = (self.common.timeline.now(), self.current.load().compiled.shape);
+        let (now, shape) = (self.common.timeline.now(), self.compiled().shape);
         Some(self.common.registry.get(resource)?.history(now, shape))
     }
 
@@ -177,23 +168,26 @@ impl Engine {
         self.install(self.rules(), &admin);
     }
 
-    /// The old rules and their routes go here, unless a call is being looked up in them just now.
+    fn compiled(&self) -> Arc<Compiled> {
+        self.lookup.current.load_full()
+    }
+
     fn install(&self, rules: Arc<RuleSet>, admin: &Admin) {
-        let (old, common) = (self.current.load_full(), &self.common);
-        let before = old.compiled.connection.as_ref();
+        let (old, common) = (self.compiled(), &self.common);
+        let before = old.connection.as_ref();
         let after = Connection::for_rules(&rules, before, self.connector, common);
         let is_kept = |it: &&Connection| {
             after.as_ref().is_some_and(|new| Arc::ptr_eq(&it.status, &new.status))
         };
         let unused = before.filter(|before| !is_kept(before));
-        let compiled = Compiled::new(rules, &admin.reserved, Some(&old.compiled), after, common);
-        self.current.store(Arc::new(Lookup::new(compiled, common)));
+        let compiled = Compiled::new(rules, &admin.reserved, Some(&old), after, common);
+        self.lookup.replace(compiled);
         unused.inspect(|connection| connection.link.close());
     }
 
     /// The rules in force.
     pub fn rules(&self) -> Arc<RuleSet> {
-        Arc::clone(&self.current.load().compiled.set)
+        Arc::clone(&self.compiled().set)
     }
 
     /// Calls `listener` with every event, on the thread where it happens.
@@ -215,14 +209,10 @@ impl Engine {
 
 impl Drop for Engine {
     fn drop(&mut self) {
-        if let Some(connection) = &self.current.load().compiled.connection {
+        if let Some(connection) = &self.compiled().connection {
             connection.link.close();
         }
     }
 }
 
-impl fmt::Debug for Engine {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Engine").finish_non_exhaustive()
-    }
-}
+opaque_debug!(Engine);

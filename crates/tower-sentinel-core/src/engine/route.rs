@@ -13,7 +13,23 @@ use crate::rule::{Http, Key, Method, PathPattern, ValidRule};
 use crate::stats::{MAX_NAME_BYTES, NameSource, Recorder, SHARED_NAME};
 use crate::store::Limiter;
 use crate::strategy::{Claim, Commit, Interest};
+use crate::thread;
 use crate::time::Timestamp;
+
+/// What the layer must do for a route's calls, between their admission and their end.
+#[derive(Debug)]
+pub struct Ending {
+    /// Follow even a short body, since a rule waits for its end or the outcome is in its trailers.
+    pub with_body: bool,
+    /// Follow an upgraded connection, since a rule counts it for as long as it is open.
+    pub with_connection: bool,
+    /// Read gRPC's status.
+    pub is_grpc: bool,
+    /// Tell of an OK, since this is a gRPC method with no name of its own yet.
+    pub is_unnamed: bool,
+    /// Let the calls that are made while serving it know that they are.
+    pub is_entrance: bool,
+}
 
 /// What a rule does with a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -40,6 +56,7 @@ pub(super) struct RouteRule {
     /// The rule is for a host, and the calls name none.
     pub(super) lacks_host: bool,
     pub(super) commit: Commit,
+    pub(super) interest: Interest,
     pub(super) is_shadow: bool,
     pub(super) is_cluster: bool,
 }
@@ -57,13 +74,10 @@ pub(super) struct Route {
     pub(super) priority: Priority,
     pub(super) needs_origin: bool,
     pub(super) needs_address: bool,
-    /// A rule waits for the end of the body, or the outcome is in its trailers.
-    pub(super) ends_with_body: bool,
-    pub(super) is_grpc: bool,
-    pub(super) is_entrance: bool,
-    /// A gRPC method that the server has not yet answered with OK.
-    pub(super) is_unnamed: bool,
+    pub(super) ending: Ending,
     pub(super) template: Option<PathPattern>,
+    /// Every inbound path that fits the template fits the same patterns.
+    pub(super) is_constant: bool,
     host: Box<str>,
     max_resources: Option<u32>,
 }
@@ -73,10 +87,10 @@ impl Route {
     pub(super) fn new(
         target: &Target<'_>,
         matches: &[u32],
-        thread: usize,
         compiled: &Compiled,
         common: &Arc<Common>,
     ) -> Option<Self> {
+        let thread = thread::number();
         let template = naming::template(target, matches, compiled);
         let resource = naming::resource(target, template.as_ref(), matches, compiled, common)?;
         let is_inbound = target.direction == Direction::Inbound;
@@ -113,6 +127,7 @@ impl Route {
 
         let any =
             |holds: fn(&ValidRule) -> bool| rules.iter().filter_map(RouteRule::spec).any(holds);
+        let is_literal = template.as_ref().is_some_and(|known| known.params().next().is_none());
         Some(Self {
             recorder: Recorder::new(resource, thread, compiled.shape),
             common: Arc::clone(common),
@@ -121,14 +136,17 @@ impl Route {
             priority: priority.unwrap_or(Priority::Normal),
             needs_origin: any(ValidRule::needs_origin),
             needs_address: any(ValidRule::needs_address),
-            ends_with_body: target.grpc
-                || rules.iter().any(|rule| rule.active.factory.interest != Interest::Nothing),
-            is_grpc: target.grpc,
-            is_entrance,
-            is_unnamed: target.grpc
-                && target.name.is_none()
-                && template.as_ref().is_none_or(|known| known.params().next().is_some()),
+            ending: Ending {
+                with_body: target.grpc
+                    || rules.iter().any(|rule| rule.interest != Interest::Nothing),
+                with_connection: rules.iter().any(RouteRule::holds_connections),
+                is_grpc: target.grpc,
+                is_unnamed: target.grpc && target.name.is_none() && !is_literal,
+                is_entrance,
+            },
             rules: rules.into(),
+            is_constant: is_inbound
+                && template.as_ref().is_some_and(|it| compiled.index.is_constant_over(it)),
             template,
             host: target.host.into(),
             max_resources: compiled.set.stats.max_resources,
@@ -138,6 +156,11 @@ impl Route {
     /// Its resource's name.
     pub(super) fn name(&self) -> &str {
         &self.recorder.resource.name
+    }
+
+    /// Whether its template is this very path.
+    pub(super) fn is_only_for(&self, path: &str) -> bool {
+        self.template.as_ref().is_some_and(|it| *it.path == *path && it.params().next().is_none())
     }
 
     /// About how many bytes it takes.
@@ -150,7 +173,7 @@ impl Route {
 
     #[inline]
     pub(super) fn claim(&self, now: Timestamp, key: u64, cost: u32) -> Claim<'static> {
-        Claim { thread: self.thread, priority: self.priority, ..Claim::new(now, key, cost) }
+        Claim { thread: self.thread as u32, priority: self.priority, ..Claim::new(now, key, cost) }
     }
 
     /// Whether a gRPC path could be a method's name. With braces it would pass for a template.
@@ -185,6 +208,7 @@ impl RouteRule {
             lacks_route: resource == SHARED_NAME && parts.contains(&Key::Route),
             lacks_host: false,
             commit,
+            interest: active.factory.interest,
             is_shadow: active.is_shadow(),
             is_cluster: spec.is_some_and(ValidRule::is_cluster),
         }
@@ -199,6 +223,6 @@ impl RouteRule {
     /// Whether it caps what is open, so that an upgraded connection counts. A gate does not: idle
     /// sockets are no load.
     pub(super) fn holds_connections(&self) -> bool {
-        self.spec().is_some() && self.active.factory.interest == Interest::End
+        self.spec().is_some() && self.interest == Interest::End
     }
 }

@@ -1,6 +1,5 @@
 //! Calls that cannot go on yet: they wait for their turn in a queue, or for Redis.
 
-use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Poll, Waker};
@@ -11,7 +10,7 @@ use smallvec::SmallVec;
 use super::active::RuleState;
 use super::attempt::Attempt;
 use super::charge::Charge;
-use super::entry::Taken;
+use super::entry::Record;
 use super::route::Route;
 use crate::call::Call;
 use crate::stats::Counter;
@@ -25,42 +24,33 @@ pub struct Waiting {
     until: Timestamp,
     /// The places of the queues that count it as waiting.
     queues: SmallVec<[u32; 2]>,
-    /// `Nothing` once the call has resumed.
-    earlier: Earlier,
-}
-
-/// What a call brings along from its last decision.
-#[derive(Default)]
-pub(super) enum Earlier {
-    #[default]
-    Nothing,
-    Fetch(Fetch),
-    /// What it took on arrival.
-    Turn(Taken),
+    /// One of these is there until the call resumes: what it took on arrival, or what it has asked.
+    pub(super) record: Option<Box<Record>>,
+    pub(super) fetch: Option<Fetch>,
 }
 
 impl Waiting {
     pub(super) fn for_turn(
         route: Arc<Route>,
         charges: &[Charge<'_>],
-        taken: Taken,
+        record: Box<Record>,
         now: Timestamp,
         wait: Nanos,
     ) -> Box<Self> {
         route.recorder.at(now).count(Counter::Queued);
         let is_queued =
-            |it: &&Charge<'_>| it.is_enforced() && it.grant.is_some_and(|it| it.wait > 0);
+            |it: &&Charge<'_>| it.is_enforced() && it.grant().is_some_and(|it| it.wait > 0);
         let join = |charge: &Charge<'_>| {
             charge.rule.active.state.waiting.fetch_add(1, Relaxed);
-            charge.place as u32
+            charge.place
         };
         let queues = charges.iter().filter(is_queued).map(join).collect();
-        Box::new(Self { route, until: now + wait, queues, earlier: Earlier::Turn(taken) })
+        Box::new(Self { route, until: now + wait, queues, record: Some(record), fetch: None })
     }
 
     pub(super) fn for_redis(route: Arc<Route>, fetch: Fetch) -> Box<Self> {
         let (until, queues) = Default::default();
-        Box::new(Self { route, until, queues, earlier: Earlier::Fetch(fetch) })
+        Box::new(Self { route, until, queues, record: None, fetch: Some(fetch) })
     }
 
     /// How long it is until its turn.
@@ -71,16 +61,17 @@ impl Waiting {
     /// Whether the wait is over. `None` means that nothing will wake the task: use a timer for
     /// what [remains](Self::remaining).
     pub fn poll(&self, waker: &Waker) -> Option<Poll<()>> {
-        let is_pending = match &self.earlier {
-            Earlier::Fetch(fetch) => fetch.asked.iter().any(|it| it.2.poll(waker).is_pending()),
+        let is_pending = match &self.fetch {
+            Some(fetch) => fetch.asked.iter().any(|it| it.2.poll(waker).is_pending()),
             _ if self.remaining().is_zero() => false,
             _ => self.route.common.timeline.wake_at(self.until, waker).then_some(true)?,
         };
         Some(if is_pending { Poll::Pending } else { Poll::Ready(()) })
     }
 
-    pub(super) fn end(mut self) -> (Arc<Route>, Earlier) {
-        (Arc::clone(&self.route), std::mem::take(&mut self.earlier))
+    /// A call that has had its turn stays under the rules that gave it.
+    pub(super) fn route_of_turn(&self) -> Option<Arc<Route>> {
+        self.record.as_ref().map(|_| Arc::clone(&self.route))
     }
 }
 
@@ -89,17 +80,13 @@ impl Drop for Waiting {
         for &place in &self.queues {
             self.route.rules[place as usize].active.state.waiting.fetch_sub(1, Relaxed);
         }
-        if !matches!(self.earlier, Earlier::Nothing) {
+        if self.record.is_some() || self.fetch.is_some() {
             self.route.recorder.at(self.route.common.timeline.now()).count(Counter::Abandoned);
         }
     }
 }
 
-impl fmt::Debug for Waiting {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Waiting").field("resource", &self.route.name()).finish_non_exhaustive()
-    }
-}
+opaque_debug!(Waiting);
 
 /// A call's questions to Redis. It holds nothing meanwhile.
 #[derive(Default)]

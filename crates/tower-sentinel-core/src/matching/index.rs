@@ -38,6 +38,7 @@ pub(crate) struct Index {
     purposes: Vec<Purpose>,
     any: Vec<u32>,
     hostless: Vec<u32>,
+    has_includes: bool,
     paths: Trie,
     excluded: Trie,
     names: HashMap<Box<str>, Vec<u32>>,
@@ -49,6 +50,7 @@ impl Index {
     /// `reserved` paths are excluded whatever the rules say.
     pub(crate) fn new(set: &RuleSet, reserved: &[PathPattern]) -> Self {
         let mut index = Self { excluded: Trie::undecoded(), ..Self::default() };
+        index.has_includes = !set.http.include.is_empty();
         let enabled = |(_, rule): &(usize, &Arc<ValidRule>)| rule.is_enabled();
         for (place, rule) in set.rules.iter().enumerate().filter(enabled) {
             index.add(&rule.pattern, Purpose::Subject(place));
@@ -108,6 +110,19 @@ impl Index {
 
     pub(crate) fn len(&self) -> usize {
         self.purposes.len()
+    }
+
+    /// Whether an inbound request with these matches is left alone.
+    pub(crate) fn excludes(&self, matches: &[u32]) -> bool {
+        let any = |is: fn(&Purpose) -> bool| matches.iter().any(|id| is(self.purpose(*id)));
+        any(|it| matches!(it, Purpose::Excluded))
+            || (self.has_includes && !any(|it| matches!(it, Purpose::Included)))
+    }
+
+    /// Whether all inbound paths that fit `template` fit the same patterns.
+    pub(crate) fn is_constant_over(&self, template: &PathPattern) -> bool {
+        (self.regexes.is_empty() || template.params().next().is_none())
+            && [&self.paths, &self.excluded].iter().all(|trie| trie.is_constant_over(template))
     }
 
     pub(crate) fn find(&self, target: &Target<'_>, paths: &Spellings<'_>, found: &mut Matches) {

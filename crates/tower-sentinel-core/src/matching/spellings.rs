@@ -41,6 +41,10 @@ impl<'a> Spellings<'a> {
         }
     }
 
+    pub(crate) fn are_one(&self) -> bool {
+        self.others.is_empty()
+    }
+
     /// The plainest that fits, or else the one that was sent.
     pub(crate) fn plainest(&self, fits: impl Fn(&str) -> bool) -> &str {
         self.others.iter().rfind(|path| fits(path)).map_or(self.sent, String::as_str)

@@ -59,6 +59,21 @@ impl Node {
             child.walk(method, rest, decodes, found);
         }
     }
+
+    fn is_constant_over(&self, template: &[Segment], decodes: bool) -> bool {
+        let Some((segment, rest)) = template.split_first() else { return true };
+        let is_constant = |child: &Self| child.is_constant_over(rest, decodes);
+        match segment {
+            Segment::Literal(text) => {
+                let literal = self.literals.get(&*spelling(text.as_bytes(), decodes));
+                literal.into_iter().chain(&self.param).all(|child| is_constant(child))
+            }
+            Segment::Param(_) => {
+                self.literals.is_empty() && self.param.as_deref().is_none_or(is_constant)
+            }
+            Segment::Rest(_) => self.literals.is_empty() && self.param.is_none(),
+        }
+    }
 }
 
 impl Trie {
@@ -80,6 +95,10 @@ impl Trie {
         }
         let patterns = if pattern.is_open_ended() { &mut node.rests } else { &mut node.ends };
         patterns.push((pattern.method, id));
+    }
+
+    pub(super) fn is_constant_over(&self, template: &PathPattern) -> bool {
+        self.root.is_constant_over(&template.segments, !self.undecoded)
     }
 
     pub(super) fn find(&self, method: Method, path: &str, found: &mut Matches) {

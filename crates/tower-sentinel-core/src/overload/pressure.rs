@@ -2,7 +2,6 @@
 //!
 //! Every atomic here is an independent reading; none guards another.
 
-use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -44,11 +43,7 @@ pub struct Pressure {
     slow: Mutex<Slow>,
 }
 
-impl fmt::Debug for Pressure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Pressure").finish_non_exhaustive()
-    }
-}
+opaque_debug!(Pressure);
 
 /// What requests never read.
 #[derive(Default)]

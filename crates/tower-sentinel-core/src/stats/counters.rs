@@ -35,8 +35,6 @@ pub(crate) struct Counters {
     pub(super) current_until: AtomicU64,
     /// In units of `LATENCY_UNIT`, so that it takes 37,000 years of latency to wrap.
     latency: AtomicU64,
-    /// The sum of the bins, which spares the turn of a bucket reading them.
-    answered: AtomicU64,
     fates: [AtomicU64; 7],
     bins: [AtomicU64; BINS],
 }
@@ -48,7 +46,6 @@ impl Default for Counters {
         Self {
             current_until: AtomicU64::new(0),
             latency: AtomicU64::new(0),
-            answered: AtomicU64::new(0),
             fates: Default::default(),
             bins: std::array::from_fn(|_| AtomicU64::new(0)),
         }
@@ -65,14 +62,13 @@ impl Counters {
     pub(crate) fn count_latency(&self, latency: Nanos) {
         self.latency.fetch_add(latency.wrapping_add(LATENCY_UNIT / 2) / LATENCY_UNIT, Relaxed);
         self.bins[bin_of(latency)].fetch_add(1, Relaxed);
-        self.answered.fetch_add(1, Relaxed);
     }
 
     /// Takes over the totals of a thread that has stopped counting.
     pub(super) fn absorb(&self, other: &Self) {
         fn all(counters: &Counters) -> impl Iterator<Item = &AtomicU64> {
-            let Counters { latency, answered, fates, bins, .. } = counters;
-            [latency, answered].into_iter().chain(fates).chain(bins)
+            let Counters { latency, fates, bins, .. } = counters;
+            [latency].into_iter().chain(fates).chain(bins)
         }
         for (own, theirs) in all(self).zip(all(other)) {
             own.fetch_add(theirs.load(Relaxed), Relaxed);
@@ -89,9 +85,7 @@ impl Totals {
             [Counter::Succeeded, Counter::Failed, Counter::Cancelled].map(sum);
         let [passed, queued, refused, abandoned] =
             [Counter::Passed, Counter::Queued, Counter::Refused, Counter::Abandoned].map(sum);
-        let add_up = |total: fn(&Counters) -> &AtomicU64| {
-            threads.clone().map(|thread| total(thread).load(Relaxed)).fold(0, u64::wrapping_add)
-        };
+        let latency = Histogram::of(threads);
         Self {
             counts: Counts {
                 passed,
@@ -102,8 +96,8 @@ impl Totals {
                 cancelled: cancelled + abandoned,
             },
             in_flight: passed.wrapping_sub(succeeded + failed + cancelled),
-            answered: add_up(|thread| &thread.answered),
-            latency_units: add_up(|thread| &thread.latency),
+            answered: latency.count(),
+            latency_units: latency.units,
         }
     }
 }

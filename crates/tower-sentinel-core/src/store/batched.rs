@@ -58,7 +58,7 @@ impl Batched {
     }
 
     fn own_batch(&self, claim: &Claim<'_>) -> Option<&Batch> {
-        self.budget.batches.get().map(|batches| &*batches[claim.thread % BATCHES])
+        self.budget.batches.get().map(|batches| &*batches[claim.thread as usize % BATCHES])
     }
 
     fn take_all_back(&self, window: &SlidingWindow, counted: &mut Counted) {
@@ -85,7 +85,7 @@ impl Batched {
         if size < SMALLEST_BATCH || !window.ramp.is_flat() || window.is_exact() {
             return;
         }
-        let batch = &self.budget.batches.get_or_init(Box::default)[claim.thread % BATCHES];
+        let batch = &self.budget.batches.get_or_init(Box::default)[claim.thread as usize % BATCHES];
         counted.take_back(window, batch);
         let life = (now.floor(window.width) + window.width - now).min(LONGEST_LIFE);
         batch.fill(size, window.limit, now, life);

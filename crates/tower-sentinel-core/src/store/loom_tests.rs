@@ -19,7 +19,7 @@ use crate::strategy::{Answer, Claim, Outcome, Progress};
 use crate::time::Timestamp;
 
 fn claim(thread: usize, key: u64) -> Claim<'static> {
-    Claim { thread, ..Claim::new(Timestamp(1), key, 1) }
+    Claim { thread: thread as u32, ..Claim::new(Timestamp(1), key, 1) }
 }
 
 fn window(limit: u32) -> Limits<SlidingWindow> {

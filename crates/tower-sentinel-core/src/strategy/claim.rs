@@ -94,7 +94,7 @@ pub(crate) struct Claim<'a> {
     /// The fingerprint of its key.
     pub(crate) key: u64,
     pub(crate) cost: u32,
-    pub(crate) thread: usize,
+    pub(crate) thread: u32,
     pub(crate) caller: &'a Caller<'a>,
     /// A verdict that depends on a missing address is an error.
     pub(crate) requires_address: bool,

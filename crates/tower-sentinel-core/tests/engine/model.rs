@@ -211,7 +211,7 @@ proptest! {
                     for call in std::mem::take(&mut live) {
                         match call {
                             Live::Queued(waiting, call, due, budgets) if due <= model.now => {
-                                let entry = rig.resume_as(&call, *waiting).ok();
+                                let entry = rig.resume_as(&call, waiting).ok();
                                 prop_assert_eq!(entry.is_some(), model.take_permits(&budgets));
                                 live.extend(entry.map(|entry| Live::Running(entry, model.now, budgets)));
                             }

@@ -135,10 +135,10 @@ fn a_queued_call_takes_its_permit_when_its_wait_ends_and_waiting_is_not_latency(
         panic!("both should wait")
     };
     rig.at(100);
-    assert_eq!(rig.resume(*second).err().unwrap().reason(), Reason::Concurrency);
+    assert_eq!(rig.resume(second).err().unwrap().reason(), Reason::Concurrency);
     drop(first);
     rig.at(200);
-    let mut third = rig.resume(*third).ok().unwrap();
+    let mut third = rig.resume(third).ok().unwrap();
     assert_eq!(rig.at(500).refusal(&get("/")).reason(), Reason::Concurrency);
     third.answered(false);
     drop(third);

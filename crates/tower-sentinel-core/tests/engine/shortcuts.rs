@@ -181,7 +181,7 @@ fn play(files: &[String; 2], steps: &[Step], is_general: bool) -> Vec<String> {
             Step::End(outcome) => {
                 let Some((mut entry, path)) = entries.pop_front() else { continue };
                 entry.set_outcome(*outcome);
-                if entry.is_unnamed() && *outcome == Outcome::Success {
+                if entry.ending().is_some_and(|it| it.is_unnamed) && *outcome == Outcome::Success {
                     entry.learn_name(path);
                 }
             }
@@ -193,7 +193,7 @@ fn play(files: &[String; 2], steps: &[Step], is_general: bool) -> Vec<String> {
                     Decision::Pass(entry) => Ok(entry),
                     Decision::Refuse(refusal) => Err(refusal),
                     Decision::Wait(waiting) => {
-                        rig.after(waiting.remaining()).resume_as(call, *waiting)
+                        rig.after(waiting.remaining()).resume_as(call, waiting)
                     }
                 };
                 told.push(format!("{verdict:?} at {:?}", rig.now()));

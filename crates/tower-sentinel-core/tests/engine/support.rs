@@ -153,11 +153,11 @@ impl Rig {
     }
 
     /// Ends the wait of a plain request.
-    pub fn resume(&self, waiting: Waiting) -> Result<Entry, Refusal> {
+    pub fn resume(&self, waiting: Box<Waiting>) -> Result<Entry, Refusal> {
         self.resume_as(&get("/"), waiting)
     }
 
-    pub fn resume_as(&self, call: &impl Call, waiting: Waiting) -> Result<Entry, Refusal> {
+    pub fn resume_as(&self, call: &impl Call, waiting: Box<Waiting>) -> Result<Entry, Refusal> {
         match self.engine.resume(call, waiting) {
             Decision::Pass(entry) => Ok(entry),
             Decision::Refuse(refusal) => Err(refusal),

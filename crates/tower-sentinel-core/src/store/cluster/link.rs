@@ -1,6 +1,5 @@
 //! What the engine needs from a store of shared budgets.
 
-use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -67,11 +66,7 @@ impl Order {
     }
 }
 
-impl fmt::Debug for Order {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Order").finish_non_exhaustive()
-    }
-}
+opaque_debug!(Order);
 
 impl Drop for Order {
     fn drop(&mut self) {
@@ -148,8 +143,4 @@ impl LinkEvents {
     }
 }
 
-impl fmt::Debug for LinkEvents {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("LinkEvents").finish_non_exhaustive()
-    }
-}
+opaque_debug!(LinkEvents);

@@ -17,7 +17,7 @@ fn batches_give_the_verdicts_and_balances_of_a_plain_window() {
             let both = [Batched::boxed(&limits, batched), Single::boxed(&limits, plain)];
             for _ in 0..3000 {
                 now += [0, 20_000, 20_000, 900_000][random.usize(..4)] * random.u64(..3);
-                let (cost, thread) = ([0, 1, 1, 1, 9][random.usize(..5)], random.usize(..40));
+                let (cost, thread) = ([0, 1, 1, 1, 9][random.usize(..5)], random.u32(..40));
                 let (claim, action) =
                     (Claim { thread, ..claim(Timestamp(now), cost) }, random.u32(..100));
                 let [ours, expected] = both.each_ref().map(|limiter| match action {
