@@ -14,7 +14,7 @@ fn forwarded(label: &str, strategy: &str) -> Line {
         ManualClock::new(),
         Rules::from_toml(&format!("[[rule]]\nresource = 'job'\n{strategy}")).unwrap(),
     );
-    let engine = Engine::new(rules.set().clone(), Some(Arc::new(clock.clone())), None);
+    let engine = Engine::new(rules.set().clone(), Some(Arc::new(clock.clone())), None, None);
     let times = (0..1200).filter_map(|number| {
         clock.set(ms(5) * number / 2);
         match engine.decide(&Target::named("job")) {

@@ -20,7 +20,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         .rule(Rule::new(resource).window(Window::new(Rate::per_second(0))))
         .build()
         .unwrap();
-    let engine = Engine::new(rules.set().clone(), Some(Arc::new(ManualClock::new())), None);
+    let engine = Engine::new(rules.set().clone(), Some(Arc::new(ManualClock::new())), None, None);
     let is_refused = matches!(engine.decide(&call_of(&request)), Decision::Refuse(_));
     assert_eq!(is_refused, pattern.matches(Method::GET, request.uri().path()));
 });

@@ -16,7 +16,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         Loader::offline().toml(&rules.to_toml()).unwrap().set().to_file(),
         rules.set().to_file()
     );
-    let engine = Engine::new(rules.set().clone(), Some(Arc::new(ManualClock::new())), None);
+    let engine = Engine::new(rules.set().clone(), Some(Arc::new(ManualClock::new())), None, None);
     drop([0; 3].map(|_| engine.decide(&call_of(&http::Request::get("/a").body(()).unwrap()))));
     assert!(engine.stats().resources.iter().all(|resource| resource.in_flight == 0));
 });

@@ -267,6 +267,7 @@ fn entries() {
             Rules::from_toml(&rules).unwrap().set().clone(),
             None,
             None,
+            None,
         ));
         let ours = runner(move |_| match engine.decide(&Target::named(black_box("db.query"))) {
             Decision::Pass(mut entry) => entry.answered(false),

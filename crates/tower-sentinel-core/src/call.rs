@@ -44,14 +44,8 @@ impl<'a> Target<'a> {
 
     /// The target of a request that no router has seen.
     pub fn inbound(method: Method) -> Self {
-        Self {
-            direction: Direction::Inbound,
-            method,
-            name: None,
-            template: None,
-            host: "",
-            grpc: false,
-        }
+        let direction = Direction::Inbound;
+        Self { direction, method, name: None, template: None, host: "", grpc: false }
     }
 }
 
@@ -118,6 +112,11 @@ pub trait Call {
 
     /// Whether it names an origin that only the peer's address, which is missing, could vouch for.
     fn has_unverifiable_origin(&self, http: &Http) -> bool {
+        false
+    }
+
+    /// Whether it seems to have come through a proxy, though no proxy is trusted.
+    fn is_from_untrusted_proxy(&self, http: &Http) -> bool {
         false
     }
 

@@ -1,11 +1,7 @@
 //! Where time comes from.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
-
-use crate::sync::Mutex;
 
 /// A source of time to use in place of the system's monotonic clock.
 ///
@@ -19,71 +15,5 @@ pub trait Clock: Send + Sync + 'static {
     fn wake_at(&self, at: Duration, waker: &Waker) -> bool {
         let _ = (at, waker);
         false
-    }
-}
-
-/// A clock for tests, which moves only when told to. Clones share one time.
-///
-/// ```
-/// # use std::time::Duration;
-/// # use tower_sentinel_core::{Clock, ManualClock};
-/// let clock = ManualClock::new();
-/// clock.advance(Duration::from_secs(60));
-/// assert_eq!(clock.now(), Duration::from_secs(60));
-/// ```
-#[derive(Clone, Debug, Default)]
-pub struct ManualClock(Arc<Mutex<Manual>>);
-
-#[derive(Debug, Default)]
-struct Manual {
-    now: Duration,
-    sleepers: BTreeMap<Duration, Vec<Waker>>,
-}
-
-impl ManualClock {
-    /// A clock that stands at zero.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// Moves the clock forward, and releases the queued requests whose time has come.
-    pub fn advance(&self, by: Duration) {
-        self.change(|now| now.saturating_add(by));
-    }
-
-    /// Moves the clock to `to`, which may be in its past.
-    pub fn set(&self, to: Duration) {
-        self.change(|_| to);
-    }
-
-    fn change(&self, to: impl FnOnce(Duration) -> Duration) {
-        let mut manual = self.0.lock();
-        let (before, now) = (manual.now, to(manual.now));
-        manual.now = now;
-        let mut due = Vec::new();
-        while let Some(first) = manual.sleepers.first_entry()
-            && (*first.key() <= now || now < before)
-        {
-            due.extend(first.remove());
-        }
-        drop(manual);
-        due.into_iter().for_each(Waker::wake);
-    }
-}
-
-impl Clock for ManualClock {
-    fn now(&self) -> Duration {
-        self.0.lock().now
-    }
-
-    fn wake_at(&self, at: Duration, waker: &Waker) -> bool {
-        let (waker, mut manual) = (waker.clone(), self.0.lock());
-        if at <= manual.now {
-            drop(manual);
-            waker.wake();
-        } else {
-            manual.sleepers.entry(at).or_default().push(waker);
-        }
-        true
     }
 }

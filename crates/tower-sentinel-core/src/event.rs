@@ -1,14 +1,14 @@
-//! What the engine tells listeners and the log.
+//! What the engine tells listeners.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use serde::Serialize;
 
-use crate::refusal::{Reason, Refusal};
-use crate::time::{SECOND, Timestamp};
+use crate::refusal::Refusal;
+use crate::time::Timestamp;
 
 /// The state of a breaker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -78,73 +78,22 @@ pub enum Event<'a> {
     },
 }
 
-type Listener = Arc<dyn Fn(&Event<'_>) + Send + Sync>;
+/// Hears each event, and its time on the engine's clock.
+pub type Listener = Arc<dyn Fn(&Event<'_>, Duration) + Send + Sync>;
 
 #[derive(Default)]
-pub(crate) struct Events {
-    listeners: ArcSwap<Vec<Listener>>,
-    refusals: Throttle,
-    changes: Throttle,
-}
+pub(crate) struct Events(ArcSwap<Vec<Listener>>);
 
 impl Events {
     pub(crate) fn subscribe(&self, listener: Listener) {
-        self.listeners.rcu(|others| others.iter().chain([&listener]).cloned().collect::<Vec<_>>());
+        self.0.rcu(|others| others.iter().chain([&listener]).cloned().collect::<Vec<_>>());
     }
 
     /// Must be called with no lock held: listeners may call back into the engine.
     pub(crate) fn emit(&self, event: &Event<'_>, now: Timestamp) {
-        self.log(event, now);
-        for listener in self.listeners.load().iter() {
+        for listener in self.0.load().iter() {
             // The panic hook has reported it, and the request is not to blame.
-            let _ = catch_unwind(AssertUnwindSafe(|| listener(event)));
+            let _ = catch_unwind(AssertUnwindSafe(|| listener(event, Duration::from_nanos(now.0))));
         }
-    }
-
-    /// Names are logged with `Debug`, which escapes line breaks.
-    fn log(&self, event: &Event<'_>, now: Timestamp) {
-        const TARGET: &str = "tower_sentinel";
-        match *event {
-            Event::Refused { resource, refusal, shadow } => {
-                if tracing::enabled!(target: TARGET, tracing::Level::INFO)
-                    && self.refusals.admits(now, 1)
-                {
-                    let (rule, reason) = (refusal.rule(), refusal.reason().as_str());
-                    tracing::info!(target: TARGET, ?resource, ?rule, reason, shadow, "refused (logged once a second at most)");
-                }
-            }
-            Event::Breaker { rule, state } if self.changes.admits(now, 20) => {
-                tracing::warn!(target: TARGET, ?rule, ?state, "breaker changed state");
-            }
-            Event::Overload { rule, shedding } if self.changes.admits(now, 20) => {
-                tracing::warn!(target: TARGET, ?rule, shedding, "overload protection changed state");
-            }
-            Event::Breaker { .. } | Event::Overload { .. } => {}
-            Event::Reloaded { rules } => tracing::info!(target: TARGET, rules, "rules replaced"),
-            Event::ReloadFailed { error } => {
-                tracing::error!(target: TARGET, ?error, "new rules were not loaded; the old ones stay in force");
-            }
-            Event::Cluster { error: None } => tracing::info!(target: TARGET, "connected to Redis"),
-            Event::Cluster { error: Some(error) } => {
-                tracing::error!(target: TARGET, ?error, "Redis is unreachable; cluster rules follow `on_outage`");
-            }
-            Event::MissingAddress { rule } => {
-                tracing::error!(target: TARGET, ?rule, "{}", Reason::MissingAddress.default_message());
-            }
-        }
-    }
-}
-
-/// Lets a few log lines through each second.
-///
-/// One word holds the second and the lines used in it, so the two change together.
-#[derive(Default)]
-struct Throttle(AtomicU64);
-
-impl Throttle {
-    fn admits(&self, now: Timestamp, per_second: u8) -> bool {
-        let first = (now.0 / SECOND) << 8;
-        let next = |used: u64| (used < first + u64::from(per_second)).then(|| used.max(first) + 1);
-        self.0.fetch_update(Relaxed, Relaxed, next).is_ok()
     }
 }

@@ -5,11 +5,12 @@
 //! [`Decision`]:
 //!
 //! ```
-//! use tower_sentinel_core::rule::{Environment, Rate, Rule, RuleFile, RuleSet, Window};
+//! use tower_sentinel_core::rule::{Rate, Rule, RuleFile, RuleSet, Window};
 //! use tower_sentinel_core::{Decision, Ending, Engine, Target};
 //!
-//! let file = RuleFile::default().rule(Rule::new("db.query").window(Window::new(Rate::per_minute(1))));
-//! let engine = Engine::new(RuleSet::new(file, &Environment::default())?, None, None);
+//! let mut file = RuleFile::default();
+//! file.rules.push(Rule::new("db.query").window(Window::new(Rate::per_minute(1))));
+//! let engine = Engine::new(RuleSet::new(file, None)?, None, None, None);
 //!
 //! assert!(matches!(engine.decide(&Target::named("db.query")), Decision::Pass(_)));
 //! assert!(matches!(engine.decide(&Target::named("db.query")), Decision::Refuse(_)));
@@ -48,9 +49,9 @@ mod timeline;
 mod value;
 
 pub use call::{Call, Direction, Entrance, KeyValue, Target};
-pub use clock::{Clock, ManualClock};
+pub use clock::Clock;
 pub use engine::{Decision, Ending, Engine, Entry, Waiting};
-pub use event::{BreakerState, Event};
+pub use event::{BreakerState, Event, Listener};
 pub use matching::Spellings;
 pub use refusal::{Balance, Reason, Refusal};
 pub use store::cluster;

@@ -109,13 +109,13 @@ struct Details {
 }
 
 impl Refusal {
-    pub(crate) fn new(label: Arc<Label>, reason: Reason, retry: Retry) -> Self {
-        Self(Box::new(Details { label, reason, retry, balance: None }))
-    }
-
-    pub(crate) fn with_balance(mut self, balance: Option<Balance>) -> Self {
-        self.0.balance = balance;
-        self
+    pub(crate) fn new(
+        label: Arc<Label>,
+        reason: Reason,
+        retry: Retry,
+        balance: Option<Balance>,
+    ) -> Self {
+        Self(Box::new(Details { label, reason, retry, balance }))
     }
 
     pub(crate) fn retry(&self) -> Retry {
@@ -125,11 +125,8 @@ impl Refusal {
     /// A refusal by the custom check called `name`.
     pub fn by_check(name: &str, retry_after: Option<Duration>) -> Self {
         let label = Arc::new(Label { id: name.into(), status: None, message: None });
-        Self::new(
-            label,
-            Reason::Check,
-            retry_after.map_or(Retry::Unknown, |time| Retry::After(nanos(time))),
-        )
+        let retry = retry_after.map_or(Retry::Unknown, |time| Retry::After(nanos(time)));
+        Self::new(label, Reason::Check, retry, None)
     }
 
     /// The rule's `name`, or else a description that stays the same across reloads.

@@ -23,12 +23,16 @@ function drawAlerts(messages) {
 
 function alertsOf({ rules, reloads, cluster }) {
   const blind = rules.filter((rule) => rule.missing_address).map((rule) => rule.id);
+  const proxied = rules.filter((rule) => rule.untrusted_proxy).map((rule) => rule.id);
   return [
     reloads.error && `New rules could not be loaded, and the old ones are in force. ${reloads.error}`,
     cluster?.connected === false && "Redis cannot be reached. Cluster rules follow on_outage until it is back.",
     blind.length > 0 &&
       `Requests carry no client address, so these rules answer them with 500: ${blind.slice(0, 5).join(", ")}. ` +
         "In axum, serve app.into_make_service_with_connect_info::<SocketAddr>().",
+    proxied.length > 0 &&
+      `Requests seem to come through a proxy, so these rules count all its clients as one: ${proxied.slice(0, 5).join(", ")}. ` +
+        "List the proxy in trusted_proxies under [http].",
   ].filter(Boolean);
 }
 

@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 
 use tower_sentinel_core::stats::{Second, Stats};
-use tower_sentinel_core::{Clock, Engine, Event};
+use tower_sentinel_core::{Clock, Engine, Event, Listener};
 
 use crate::hooks::Hooks;
+use crate::log::Log;
 use crate::peers::Peers;
 use crate::rules::{Loader, Rules, RulesError};
 
@@ -51,7 +52,9 @@ pub(crate) struct Shared {
 impl Sentinel {
     pub(crate) fn new(rules: Rules, hooks: Hooks, clock: Option<Arc<dyn Clock>>) -> Self {
         hooks.add_extractors(&rules.loader);
-        let engine = Engine::new(Arc::clone(&rules.set), clock, CONNECTOR);
+        let log = Log::default();
+        let log: Listener = Arc::new(move |event, now| log.write(event, now));
+        let engine = Engine::new(Arc::clone(&rules.set), clock, CONNECTOR, Some(log));
         Self(Arc::new(Shared {
             #[cfg(feature = "overload")]
             probes: crate::probes::Probes::new(engine.pressure(), &rules.set.overload),
@@ -116,7 +119,7 @@ impl Sentinel {
     /// Calls `listener` with every event, for as long as the layer lives. It runs on the thread
     /// where the event happens, once for each refusal, so it should be quick.
     pub fn subscribe(&self, listener: impl Fn(&Event<'_>) + Send + Sync + 'static) {
-        self.0.engine.subscribe(listener);
+        self.0.engine.subscribe(move |event, _| listener(event));
     }
 
     /// The files that the layer follows.

@@ -51,6 +51,8 @@ mod grpc;
 mod handle;
 mod hooks;
 mod layer;
+mod log;
+mod manual_clock;
 #[cfg(feature = "prometheus")]
 mod metrics;
 mod peers;
@@ -71,11 +73,12 @@ pub use future::ResponseFuture;
 pub use handle::Sentinel;
 pub use hooks::{Check, Classifier};
 pub use layer::SentinelLayer;
+pub use manual_clock::ManualClock;
 #[cfg(feature = "sentinel-json")]
 pub use rules::import::SentinelKind;
 pub use rules::{Loader, RuleSource, Rules, RulesBuilder, RulesError};
 pub use service::SentinelService;
-pub use tower_sentinel_core::{BreakerState, Clock, Event, ManualClock, Reason, Refusal};
+pub use tower_sentinel_core::{BreakerState, Clock, Event, Reason, Refusal};
 pub use view::{Deadline, RequestView};
 
 /// The typed form of the rule file, for [`Rules::builder`].

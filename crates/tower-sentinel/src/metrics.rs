@@ -58,7 +58,7 @@ const RESOURCES: [Metric<ResourceStats>; 6] = [
     }),
 ];
 
-const RULES: [Metric<RuleStats>; 9] = [
+const RULES: [Metric<RuleStats>; 10] = [
     ("sentinel_rule_refused", "Calls that the rule refused.", Counter, |it| count(it.refused)),
     ("sentinel_rule_shadow_refused", "Calls that it would have refused.", Counter, |it| {
         count(it.shadow_refused).filter(|count| it.shadow || *count > 0.0)
@@ -89,6 +89,12 @@ const RULES: [Metric<RuleStats>; 9] = [
         "1 if it needs client addresses and gets none.",
         Gauge,
         |it| it.missing_address.then_some(1.0),
+    ),
+    (
+        "sentinel_rule_untrusted_proxy",
+        "1 if it has refused a proxy's clients as one.",
+        Gauge,
+        |it| it.untrusted_proxy.then_some(1.0),
     ),
     ("sentinel_overload_shedding", "1 if the gate has refused in the last second.", Gauge, |it| {
         (it.strategy == "overload").then(|| flag(it.shedding))

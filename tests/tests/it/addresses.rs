@@ -133,3 +133,21 @@ async fn calls_that_lack_their_key_show_in_the_statistics_and_metrics() {
     Site::serve(anything().layer(auth).layer(layer.clone()), false).await.status("/").await;
     assert!(layer.handle().metrics().contains("sentinel_rule_missing_key_total{rule=\"r\"} 1\n"));
 }
+
+#[tokio::test]
+async fn a_rule_that_refuses_a_proxys_clients_as_one_says_so() {
+    let cases = [
+        ("", "x-forwarded-for", true),
+        ("", "x-other", false),
+        ("[http]\ntrusted_proxies = ['127.0.0.1']", "x-forwarded-for", false),
+    ];
+    for (http, header, expected) in cases {
+        let (layer, _) = frozen(&format!("{LOGIN}{http}"));
+        let site = Site::serve(login().layer(layer.clone()), false).await;
+        for _ in 0..6 {
+            site.send(request("POST /login").header(header, "192.0.2.1"), "").await;
+        }
+        let rule = &layer.handle().stats().rules[0];
+        assert_eq!((rule.refused, rule.untrusted_proxy), (1, expected), "{http} {header}");
+    }
+}

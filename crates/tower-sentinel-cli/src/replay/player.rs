@@ -73,7 +73,7 @@ pub(super) struct Player {
 impl Player {
     pub(super) fn new(rules: &Arc<RuleSet>, each: bool) -> Self {
         let clock = Arc::new(VirtualClock::default());
-        let engine = Engine::new(Arc::clone(rules), Some(Arc::clone(&clock) as _), None);
+        let engine = Engine::new(Arc::clone(rules), Some(Arc::clone(&clock) as _), None, None);
         engine.set_replaying();
         Self {
             applied: vec![Cell::new(0); engine.stats().rules.len()],

@@ -38,6 +38,7 @@ pub(super) struct RuleState {
     pub(super) shedding_until: AtomicU64,
     pub(super) matched: AtomicBool,
     pub(super) missing_address: AtomicBool,
+    pub(super) untrusted_proxy: AtomicBool,
 }
 
 /// Raises a flag without taking its cache line once it is up. Returns whether it was down.

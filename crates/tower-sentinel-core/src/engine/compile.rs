@@ -53,11 +53,8 @@ impl Connection {
         let (status, common) =
             (Arc::new(Status::new(set.cluster.nodes.unwrap_or(1))), Arc::clone(common));
         let on_change = Box::new(move |error: Option<&str>| common.emit(&Event::Cluster { error }));
-        let link = connector?(
-            &settings.0,
-            &settings.1,
-            LinkEvents { status: Arc::clone(&status), on_change },
-        );
+        let events = LinkEvents { status: Arc::clone(&status), on_change };
+        let link = connector?(&settings.0, &settings.1, events);
         Some(Self { link, status, settings })
     }
 }

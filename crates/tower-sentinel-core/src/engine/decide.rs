@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::active::raise;
 use super::attempt::{Attempt, Round};
 use super::charge::{self, Charge, Charges, Verdict};
 use super::entry::{Entry, Record};
@@ -106,13 +107,17 @@ fn refuse(
         let mask = (!route.common.is_replay.load(Relaxed)).then_some((key >> 24) as u16);
         state.top_keys.count(key, || attempt.key_reader(spec).describe(mask));
     }
+    if rule.spec().is_some_and(|it| it.needs_address())
+        && attempt.call.is_from_untrusted_proxy(&route.http)
+    {
+        raise(&state.untrusted_proxy);
+    }
     let is_gate = rule.spec().is_none();
     if is_gate && state.shedding_until.swap((now + SECOND).0, Relaxed) == 0 {
         route.common.events.emit(&Event::Overload { rule: &label.id, shedding: true }, now);
     }
-    let refusal =
-        Refusal::new(Arc::clone(label), if is_gate { Reason::Overload } else { reason }, retry)
-            .with_balance(charge.balance(&route.http));
+    let reason = if is_gate { Reason::Overload } else { reason };
+    let refusal = Refusal::new(Arc::clone(label), reason, retry, charge.balance(&route.http));
     announce(route, &refusal, rule.is_shadow, now);
     refusal
 }

@@ -20,6 +20,7 @@ mod waiting;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 pub use decide::Decision;
 pub use entry::Entry;
@@ -32,7 +33,7 @@ use self::housekeeping::Housekeeping;
 use self::lookup::Lookup;
 use crate::call::Call;
 use crate::clock::Clock;
-use crate::event::Event;
+use crate::event::{Event, Listener};
 use crate::matching::Spellings;
 use crate::overload::Pressure;
 use crate::rule::{PathPattern, RuleSet};
@@ -59,13 +60,15 @@ struct Admin {
 
 impl Engine {
     /// An engine on `clock`, or else on the system's. Without a `connector`, cluster rules act as
-    /// if this were the only node.
+    /// if this were the only node. A `listener` given here hears even the first connection.
     pub fn new(
         rules: impl Into<Arc<RuleSet>>,
         clock: Option<Arc<dyn Clock>>,
         connector: Option<Connector>,
+        listener: Option<Listener>,
     ) -> Self {
         let (common, rules) = (Arc::new(Common::new(clock)), rules.into());
+        listener.into_iter().for_each(|listener| common.events.subscribe(listener));
         let connection = Connection::for_rules(&rules, None, connector, &common);
         let compiled = Compiled::new(rules, &[], None, connection, &common);
         Self {
@@ -190,8 +193,8 @@ impl Engine {
         Arc::clone(&self.compiled().set)
     }
 
-    /// Calls `listener` with every event, on the thread where it happens.
-    pub fn subscribe(&self, listener: impl Fn(&Event<'_>) + Send + Sync + 'static) {
+    /// Calls `listener` with every event and its time, on the thread where it happens.
+    pub fn subscribe(&self, listener: impl Fn(&Event<'_>, Duration) + Send + Sync + 'static) {
         self.common.events.subscribe(Arc::new(listener));
     }
 

@@ -30,6 +30,7 @@ pub(super) fn of_rule(rule: &ActiveRule, now: Timestamp) -> RuleStats {
         warmth: warming.map(|warming| warming.offer(&mut state.warmth.lock().clone(), now, 0)),
         shedding: now.0 < state.shedding_until.load(Relaxed),
         missing_address: state.missing_address.load(Relaxed),
+        untrusted_proxy: state.untrusted_proxy.load(Relaxed),
         missing_key: state.missing_key.load(Relaxed),
         top_keys: state.top_keys.report(),
     }

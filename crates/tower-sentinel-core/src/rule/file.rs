@@ -23,12 +23,3 @@ pub struct RuleFile {
     #[serde(default, rename = "rule")]
     pub rules: Vec<Rule>,
 }
-
-impl RuleFile {
-    /// Adds a rule.
-    #[must_use]
-    pub fn rule(mut self, rule: Rule) -> Self {
-        self.rules.push(rule);
-        self
-    }
-}

@@ -44,12 +44,8 @@ pub(super) fn tell_apart(rules: &mut [ValidRule]) -> Result<(), Invalid> {
     for mut family in families.into_values().filter(|family| family.len() > 1) {
         family.sort_by_cached_key(|&place| {
             let rule = &rules[place];
-            (
-                !rule.is_enabled(),
-                rule.is_shadow(),
-                !rule.is_cluster(),
-                format!("{:?}", rule.written),
-            )
+            let text = format!("{:?}", rule.written);
+            (!rule.is_enabled(), rule.is_shadow(), !rule.is_cluster(), text)
         });
         for (rank, &place) in family.iter().enumerate().skip(1) {
             rules[place].id = format!("{} #{}", rules[place].family, rank + 1).into();

@@ -78,18 +78,8 @@ impl FromStr for Key {
     type Err = BadValue;
 
     fn from_str(text: &str) -> Result<Self, BadValue> {
-        const KINDS: [&str; 10] = [
-            "route",
-            "template",
-            "ip",
-            "origin",
-            "header:NAME",
-            "query:NAME",
-            "cookie:NAME",
-            "path:NAME",
-            "arg:N",
-            "custom:NAME",
-        ];
+        const KINDS: &str = "route, template, ip, origin, header:NAME, query:NAME, cookie:NAME, \
+                             path:NAME, arg:N, custom:NAME";
         let (kind, name) = text.split_once(':').unwrap_or((text, ""));
         let (kind, name) = (kind.trim().to_ascii_lowercase(), name.trim().to_owned());
         Ok(match (kind.as_str(), name.is_empty()) {
@@ -108,9 +98,8 @@ impl FromStr for Key {
             ),
             _ => {
                 return Err(bad!(
-                    "{text:?} is not one of {}{}",
-                    KINDS.join(", "),
-                    hint(&kind, KINDS)
+                    "{text:?} is not one of {KINDS}{}",
+                    hint(&kind, KINDS.split(", "))
                 ));
             }
         })

@@ -21,14 +21,14 @@ pub use path::{Method, PathPattern};
 pub(crate) use path::{Segment, decode, segments};
 pub use pattern::{Pattern, Resource};
 pub use regex::Regex;
-pub use set::{Environment, MAX_RULES, RuleSet};
+pub use set::{MAX_RULES, RuleSet};
 pub use settings::{Cluster, Http, OnOutage, Overload, RedisUrls, Statistics};
 pub use validate::ValidRule;
 
 pub use crate::address::Network;
 pub use crate::strategy::warm_up::WarmUp;
 pub use crate::strategy::{Overflow, Override, Strategy};
-pub use crate::value::{BadValue, Invalid, Period, Rate, closest};
+pub use crate::value::{BadValue, Invalid, Period, Rate, closest, hint};
 
 /// Each strategy's table in the rule file.
 pub mod strategies {

@@ -6,24 +6,10 @@ use std::str::FromStr;
 
 use crate::value::text::{BadValue, bad, hint};
 
+#[rustfmt::skip]
 const METHODS: [&str; 17] = [
-    "GET",
-    "POST",
-    "PUT",
-    "DELETE",
-    "PATCH",
-    "OPTIONS",
-    "CONNECT",
-    "TRACE",
-    "QUERY",
-    "PROPFIND",
-    "PROPPATCH",
-    "MKCOL",
-    "COPY",
-    "MOVE",
-    "LOCK",
-    "UNLOCK",
-    "REPORT",
+    "GET", "POST", "PUT", "DELETE", "PATCH", "OPTIONS", "CONNECT", "TRACE", "QUERY", "PROPFIND",
+    "PROPPATCH", "MKCOL", "COPY", "MOVE", "LOCK", "UNLOCK", "REPORT",
 ];
 /// From GET to OPTIONS.
 const COMMON_METHODS: u8 = 6;
@@ -88,6 +74,12 @@ pub(crate) enum Segment {
     Rest(Box<str>),
 }
 
+impl Segment {
+    fn named(name: &str) -> Self {
+        name.strip_prefix('*').map_or(Self::Param(name.into()), |rest| Self::Rest(rest.into()))
+    }
+}
+
 /// The segments after the leading slash, or `None` if there is no such slash.
 pub(crate) fn segments(path: &str) -> Option<std::str::Split<'_, char>> {
     path.strip_prefix('/').map(|rest| rest.split('/'))
@@ -109,18 +101,12 @@ pub struct PathPattern {
 impl PathPattern {
     /// Reads a template that a router has accepted. Any segment with braces is a parameter.
     pub(crate) fn from_router(template: &str) -> Self {
-        let segment =
-            |text: &str| match text.split_once('{').map(|(_, name)| name.trim_end_matches('}')) {
-                None => Segment::Literal(text.into()),
-                Some(name) => name
-                    .strip_prefix('*')
-                    .map_or(Segment::Param(name.into()), |rest| Segment::Rest(rest.into())),
-            };
-        Self {
-            method: None,
-            path: template.into(),
-            segments: segments(template).into_iter().flatten().map(segment).collect(),
-        }
+        let segment = |text: &str| match text.split_once('{') {
+            None => Segment::Literal(text.into()),
+            Some((_, name)) => Segment::named(name.trim_end_matches('}')),
+        };
+        let segments = segments(template).into_iter().flatten().map(segment).collect();
+        Self { method: None, path: template.into(), segments }
     }
 
     /// Whether a request fits, comparing segment by segment after percent-decoding.
@@ -167,9 +153,7 @@ impl PathPattern {
 fn parse_segment(text: &str, is_last: bool) -> Result<Segment, BadValue> {
     let braced = text.strip_prefix('{').and_then(|inner| inner.strip_suffix('}'));
     let segment = match braced.filter(|name| !name.is_empty() && !name.contains(['{', '}'])) {
-        Some(name) => name
-            .strip_prefix('*')
-            .map_or(Segment::Param(name.into()), |rest| Segment::Rest(rest.into())),
+        Some(name) => Segment::named(name),
         None if text == "*" => Segment::Rest("".into()),
         None if text.starts_with(':') => {
             return Err(bad!("write `{{{}}}` in place of `{text}`", &text[1..]));

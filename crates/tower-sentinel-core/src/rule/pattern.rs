@@ -118,16 +118,10 @@ fn matches_path(regex: &Regex, path: &str) -> bool {
     if !path.contains('%') {
         return regex.is_match(path.as_bytes());
     }
-    let segments =
-        || path.split('/').map(|segment| String::from_utf8_lossy(&decode(segment)).into_owned());
+    let decoded = |segment| String::from_utf8_lossy(&decode(segment)).into_owned();
     ["/", "%2F"].iter().any(|slash| {
-        regex.is_match(
-            segments()
-                .map(|segment| segment.replace('/', slash))
-                .collect::<Vec<_>>()
-                .join("/")
-                .as_bytes(),
-        )
+        let segments = path.split('/').map(|segment| decoded(segment).replace('/', slash));
+        regex.is_match(segments.collect::<Vec<_>>().join("/").as_bytes())
     })
 }
 

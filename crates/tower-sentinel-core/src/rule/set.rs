@@ -4,35 +4,18 @@ use std::sync::Arc;
 
 use super::file::RuleFile;
 use super::identity::{describe, tell_apart};
-use super::key::{Cost, Key, is_header_name};
+use super::key::is_header_name;
 use super::path::PathPattern;
 use super::pattern::Pattern;
 use super::regex::RegexBudget;
 use super::settings::{Cluster, Http, Overload, RedisUrls, Statistics};
 use super::validate::ValidRule;
 use crate::time::MILLISECOND;
-use crate::value::text::{Invalid, hint, require};
+use crate::value::text::{Invalid, require};
 use crate::value::{at, check_buckets, check_period, check_ratio};
 
 /// The most rules that one set may hold.
 pub const MAX_RULES: usize = 100_000;
-
-/// What the program that will run the rules can do.
-#[derive(Clone, Debug, Default)]
-pub struct Environment {
-    /// The names of its key extractors.
-    pub keys: Vec<String>,
-    /// The names of its cost extractors.
-    pub costs: Vec<String>,
-    /// Whether it has the `overload` feature.
-    pub overload: bool,
-    /// Whether it has the `redis` feature.
-    pub redis: bool,
-    /// The value of `$SENTINEL_REDIS_URL`.
-    pub redis_url: Option<RedisUrls>,
-    /// The rules are only being examined, so nothing above is required.
-    pub offline: bool,
-}
 
 /// Rules that are known to be valid.
 #[derive(Clone, Debug, Default)]
@@ -52,26 +35,10 @@ pub struct RuleSet {
 }
 
 impl RuleSet {
-    /// Validates `file`.
-    pub fn new(file: RuleFile, environment: &Environment) -> Result<Self, Invalid> {
-        require!(
-            file.rules.len() <= MAX_RULES,
-            "rule",
-            "there are {} rules, and the limit is {MAX_RULES}",
-            file.rules.len()
-        );
-        if !environment.offline {
-            require!(
-                file.overload.is_none() || environment.overload,
-                "overload",
-                "needs tower-sentinel's `overload` feature"
-            );
-            require!(
-                file.cluster.is_none() || environment.redis,
-                "cluster",
-                "needs tower-sentinel's `redis` feature"
-            );
-        }
+    /// Validates `file`. Whether the program has what it names is for the caller to check.
+    pub fn new(file: RuleFile, default_redis: Option<&RedisUrls>) -> Result<Self, Invalid> {
+        require!(file.rules.len() <= MAX_RULES => "rule",
+            "there are {} rules, and the limit is {MAX_RULES}", file.rules.len());
         let mut set = Self {
             http: file.http.unwrap_or_default(),
             stats: file.stats.unwrap_or_default(),
@@ -82,13 +49,12 @@ impl RuleSet {
         set.check_paths()?;
         set.check_settings()?;
 
-        let redis = set.cluster.redis.as_ref().or(environment.redis_url.as_ref());
+        let redis = set.cluster.redis.as_ref().or(default_redis);
         let (blank, mut regexes) = (Arc::from(""), RegexBudget::default());
         let mut rules = Vec::with_capacity(file.rules.len());
         for (place, rule) in file.rules.into_iter().enumerate() {
             let checked = ValidRule::new(rule, &blank).and_then(|mut rule| {
                 count_regexes(&rule, &mut regexes)?;
-                check_needs(&rule, environment, redis.is_some())?;
                 rule.family = describe(&rule);
                 rule.id = Arc::clone(&rule.family);
                 Ok(rule)
@@ -143,60 +109,45 @@ impl RuleSet {
             ("http.client_ip_header", &http.client_ip_header),
         ] {
             let Some(header) = header else { continue };
-            require!(is_header_name(header), field, "{header:?} is not a header's name");
-            require!(
-                trusts_someone,
-                field,
-                "anyone could forge it; say who may send it in `trusted_proxies`"
-            );
+            require! {
+                is_header_name(header) => field, "{header:?} is not a header's name";
+                trusts_someone
+                    => field, "anyone could forge it; say who may send it in `trusted_proxies`";
+            }
         }
 
         check_period("stats.window", stats.window)?;
         check_buckets("stats.buckets", stats.buckets)?;
-        require!(
-            stats.bucket_width() >= MILLISECOND,
-            "stats.window",
-            "must give each bucket at least 1ms"
-        );
-        require!(stats.max_resources != Some(0), "stats.max_resources", "must be at least 1");
+        require! {
+            stats.bucket_width() >= MILLISECOND
+                => "stats.window", "must give each bucket at least 1ms";
+            stats.max_resources != Some(0) => "stats.max_resources", "must be at least 1";
+        }
 
         at("overload.max_rate", overload.max_rate.map_or(Ok(()), |rate| rate.check()))?;
         at("overload.max_latency", overload.max_latency.map_or(Ok(()), |limit| limit.check(true)))?;
         check_ratio("overload.max_cpu", overload.max_cpu)?;
-        require!(
-            overload.max_load.is_none_or(|load| load >= 0.0),
-            "overload.max_load",
-            "cannot be negative"
-        );
+        require!(overload.max_load.is_none_or(|load| load >= 0.0) => "overload.max_load",
+            "cannot be negative");
 
         check_period("cluster.timeout", cluster.timeout)?;
-        require!(cluster.nodes != Some(0), "cluster.nodes", "must be at least 1");
-        require!(
-            !cluster.redis.as_ref().is_some_and(|urls| urls.expose().is_empty()),
-            "cluster.redis",
-            "is empty"
-        );
+        require! {
+            cluster.nodes != Some(0) => "cluster.nodes", "must be at least 1";
+            !cluster.redis.as_ref().is_some_and(|urls| urls.expose().is_empty())
+                => "cluster.redis", "is empty";
+        }
         let has_scheme = |url: &String| {
-            url.split_once(":/").is_some_and(|(scheme, _)| {
-                ["redis", "valkey", "unix"]
-                    .iter()
-                    .any(|name| scheme.to_ascii_lowercase().starts_with(name))
-            })
+            let scheme = url.split_once(":/").unwrap_or_default().0.to_ascii_lowercase();
+            ["redis", "valkey", "unix"].iter().any(|name| scheme.starts_with(name))
         };
-        require!(
-            cluster.redis.iter().flat_map(RedisUrls::expose).all(has_scheme),
-            "cluster.redis",
-            "must start with redis:// or rediss://"
-        );
+        require!(cluster.redis.iter().flat_map(RedisUrls::expose).all(has_scheme) => "cluster.redis",
+            "must start with redis:// or rediss://");
         let plain = |name: &String| {
             (1..=100).contains(&name.len())
                 && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.:".contains(&byte))
         };
-        require!(
-            cluster.namespace.as_ref().is_none_or(plain),
-            "cluster.namespace",
-            "must be 1 to 100 letters, digits or -_.:"
-        );
+        require!(cluster.namespace.as_ref().is_none_or(plain) => "cluster.namespace",
+            "must be 1 to 100 letters, digits or -_.:");
         Ok(())
     }
 }
@@ -211,37 +162,4 @@ fn count_regexes(rule: &ValidRule, budget: &mut RegexBudget) -> Result<(), Inval
     regexes
         .into_iter()
         .try_for_each(|(field, regex)| at(field, regex.map_or(Ok(()), |regex| budget.add(regex))))
-}
-
-/// Checks that the program has what the rule names.
-fn check_needs(rule: &ValidRule, environment: &Environment, has_url: bool) -> Result<(), Invalid> {
-    if environment.offline {
-        return Ok(());
-    }
-    let registered = |field: &str, name: &String, known: &[String]| {
-        let hint = hint(name, known.iter().map(String::as_str));
-        require!(
-            known.contains(name),
-            field,
-            "no extractor is called {name:?}; register it with `Loader::{field}` before loading{hint}"
-        );
-        Ok(())
-    };
-    for part in rule.key_parts() {
-        if let Key::Custom(name) = part {
-            registered("key", name, &environment.keys)?;
-        }
-    }
-    if let Some(Cost::Custom(name)) = &rule.cost {
-        registered("cost", name, &environment.costs)?;
-    }
-    if rule.is_cluster() {
-        require!(environment.redis, "cluster", "needs tower-sentinel's `redis` feature");
-        require!(
-            has_url,
-            "cluster",
-            "needs a Redis: set `redis` under [cluster], or $SENTINEL_REDIS_URL"
-        );
-    }
-    Ok(())
 }

@@ -50,13 +50,7 @@ impl ValidRule {
         let strategy = only_strategy(&rule)?;
         strategy.validate()?;
         let parse = |field, resource: &Option<Resource>| {
-            at(
-                field,
-                resource
-                    .as_ref()
-                    .map(|resource| Pattern::parse(resource).map(Box::new))
-                    .transpose(),
-            )
+            at(field, resource.as_ref().map(|it| Pattern::parse(it).map(Box::new)).transpose())
         };
         let valid = Self {
             id: Arc::clone(blank),
@@ -116,44 +110,34 @@ impl ValidRule {
                 ("max_keys", self.max_keys.is_some()),
             ];
             for (field, is_set) in keyed {
-                require!(!is_set, field, "needs a key; add one such as key = \"ip\"");
+                require!(!is_set => field, "needs a key; add one such as key = \"ip\"");
             }
             return Ok(());
         }
         let parts = self.key_parts();
-        require!(
-            (1..=MAX_KEY_PARTS).contains(&parts.len()),
-            "key",
-            "has from 1 to {MAX_KEY_PARTS} parts"
-        );
-        require!(
-            self.max_keys.is_none_or(|max| (1..=MAX_KEYS).contains(&max)),
-            "max_keys",
-            "must be from 1 to {MAX_KEYS}"
-        );
+        require! {
+            (1..=MAX_KEY_PARTS).contains(&parts.len())
+                => "key", "has from 1 to {MAX_KEY_PARTS} parts";
+            self.max_keys.is_none_or(|max| (1..=MAX_KEYS).contains(&max))
+                => "max_keys", "must be from 1 to {MAX_KEYS}";
+        }
         for part in parts {
             // The builder can make keys that the file's parser would not.
             at("key", part.to_string().parse::<Key>())?;
             if let (Key::Path(name), Some(path)) = (part, self.pattern.path()) {
                 let possible = path.is_open_ended() || path.params().any(|param| param.0 == name);
-                require!(possible, "key", "the resource has no parameter {{{name}}}");
+                require!(possible => "key", "the resource has no parameter {{{name}}}");
             }
         }
         for (text, _) in &self.overridden {
             let values: Vec<&str> = text.splitn(parts.len(), '|').collect();
-            require!(
-                values.len() == parts.len(),
-                "overrides",
-                "{text:?} needs a value for each part of the key, joined by |"
-            );
+            require!(values.len() == parts.len() => "overrides",
+                "{text:?} needs a value for each part of the key, joined by |");
             for (_, value) in parts.iter().zip(values).filter(|(part, _)| **part == Key::Ip) {
                 let range = at("overrides", value.parse::<Network>())?.0;
                 let single = range.prefix_len() >= range.max_prefix_len().min(64);
-                require!(
-                    single,
-                    "overrides",
-                    "{value:?} is a range, and an override names one address"
-                );
+                require!(single => "overrides",
+                    "{value:?} is a range, and an override names one address");
             }
         }
         Ok(())
@@ -164,100 +148,60 @@ impl ValidRule {
         let named = |name: &String| {
             (1..=200).contains(&name.trim().len()) && !name.contains(char::is_control)
         };
-        require!(
-            self.name.as_ref().is_none_or(named),
-            "name",
-            "must be 1 to 200 bytes on one line"
-        );
-        require!(
-            self.status.is_none_or(|status| (200..=599).contains(&status)),
-            "status",
-            "must be from 200 to 599"
-        );
-        require!(
-            !self.origin.as_ref().is_some_and(|o| o.covers_nobody()),
-            "origin",
-            "is empty, so the rule would apply to nobody"
-        );
-        require!(
-            self.cost != Some(Cost::Fixed(0)),
-            "cost",
-            "must be at least 1; to turn a rule off write enabled = false"
-        );
-        require!(self.key.is_none() || profile.takes_key, "key", "`{kind}` has no budget to split");
-        require!(
-            self.cost.is_none() || profile.takes_cost,
-            "cost",
-            "`{kind}` has no budget to take a cost from"
-        );
-        require!(
-            self.counts.is_none() || profile.takes_counts,
-            "counts",
-            "works with window, bucket and concurrency, not with `{kind}`"
-        );
+        require! {
+            self.name.as_ref().is_none_or(named) => "name", "must be 1 to 200 bytes on one line";
+            self.status.is_none_or(|status| (200..=599).contains(&status))
+                => "status", "must be from 200 to 599";
+            !self.origin.as_ref().is_some_and(|o| o.covers_nobody())
+                => "origin", "is empty, so the rule would apply to nobody";
+            self.cost != Some(Cost::Fixed(0))
+                => "cost", "must be at least 1; to turn a rule off write enabled = false";
+            self.key.is_none() || profile.takes_key => "key", "`{kind}` has no budget to split";
+            self.cost.is_none() || profile.takes_cost
+                => "cost", "`{kind}` has no budget to take a cost from";
+            self.counts.is_none() || profile.takes_counts
+                => "counts", "works with window, bucket and concurrency, not with `{kind}`";
+        }
         let by_route =
             self.key_parts().iter().any(|part| matches!(part, Key::Route | Key::Template));
-        require!(
-            self.counts.is_none() || !by_route,
-            "counts",
-            "counts other routes, so the key cannot be the route"
-        );
-        require!(
-            !matches!(self.entrance.as_deref(), Some(Pattern::Host { .. })),
-            "via",
-            "names an inbound route, not a host"
-        );
+        require! {
+            self.counts.is_none() || !by_route
+                => "counts", "counts other routes, so the key cannot be the route";
+            !matches!(self.entrance.as_deref(), Some(Pattern::Host { .. }))
+                => "via", "names an inbound route, not a host";
+        }
         if !self.is_cluster() {
-            require!(self.on_outage.is_none(), "on_outage", "needs cluster = true");
+            require!(self.on_outage.is_none() => "on_outage", "needs cluster = true");
             return Ok(());
         }
-        require!(
-            profile.takes_cluster,
-            "cluster",
-            "works with window, bucket and queue, not with `{kind}`"
-        );
-        require!(
-            profile.warming.is_none(),
-            "cluster",
-            "does not work with `warm_up`; warm each node with a second, local rule"
-        );
-        require!(
-            self.counts.is_none(),
-            "cluster",
-            "does not work with `counts`; remove one of them"
-        );
+        require! {
+            profile.takes_cluster
+                => "cluster", "works with window, bucket and queue, not with `{kind}`";
+            profile.warming.is_none()
+                => "cluster", "does not work with `warm_up`; warm each node with a second, local rule";
+            self.counts.is_none() => "cluster", "does not work with `counts`; remove one of them";
+        }
         Ok(())
     }
 }
 
 fn only_strategy(rule: &Rule) -> Result<Strategy, Invalid> {
     let mut given = rule.strategies();
-    match (given.next(), given.next()) {
-        (Some(strategy), None) => Ok(strategy),
-        (Some(first), Some(second)) => Err(Invalid::new(
-            second.name(),
-            format_args!(
-                "a rule has one strategy, and this one has `{}` too; split it into two rules",
-                first.name()
-            ),
-        )),
-        (None, _) => Err(Invalid::new(
-            "resource",
-            format_args!(
-                "the rule has no strategy; add window = {{ rate = \"100/s\" }}, or one of {}",
-                Strategy::NAMES[1..].join(", ")
-            ),
-        )),
-    }
+    let Some(strategy) = given.next() else {
+        let others = Strategy::NAMES[1..].join(", ");
+        let fix = format!("add window = {{ rate = \"100/s\" }}, or one of {others}");
+        return Err(Invalid::new("resource", format_args!("the rule has no strategy; {fix}")));
+    };
+    let (first, second) = (strategy.name(), given.next().map_or("", |second| second.name()));
+    require!(second.is_empty() => second,
+        "a rule has one strategy, and this one has `{first}` too; split it into two rules");
+    Ok(strategy)
 }
 
 fn apply_overrides(rule: &Rule, strategy: &Strategy) -> Result<Vec<(String, Strategy)>, Invalid> {
     // Checked first, since each override would copy the lists.
-    require!(
-        rule.overrides.is_none() || rule.access.is_none(),
-        "overrides",
-        "an access rule has no limits to override"
-    );
+    require!(rule.overrides.is_none() || rule.access.is_none() => "overrides",
+        "an access rule has no limits to override");
     let apply = |(key, fields)| {
         let key: &String = key;
         let within = |mut invalid: Invalid| {

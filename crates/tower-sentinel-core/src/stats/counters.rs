@@ -29,6 +29,7 @@ pub(crate) enum Counter {
 ///
 /// Invariant: a call's end is counted after its start, and readers take all ends first, so they
 /// never see more ended than passed.
+#[derive(Default)]
 #[repr(C, align(64))]
 pub(crate) struct Counters {
     /// The end of the bucket in which this thread last made sure that the ring had turned.
@@ -36,21 +37,11 @@ pub(crate) struct Counters {
     /// In units of `LATENCY_UNIT`, so that it takes 37,000 years of latency to wrap.
     latency: AtomicU64,
     fates: [AtomicU64; 7],
-    bins: [AtomicU64; BINS],
+    /// In two halves, since `Default` stops at 32.
+    bins: [[AtomicU64; BINS / 2]; 2],
 }
 
 const LATENCY_UNIT: Nanos = 64;
-
-impl Default for Counters {
-    fn default() -> Self {
-        Self {
-            current_until: AtomicU64::new(0),
-            latency: AtomicU64::new(0),
-            fates: Default::default(),
-            bins: std::array::from_fn(|_| AtomicU64::new(0)),
-        }
-    }
-}
 
 impl Counters {
     #[inline]
@@ -61,14 +52,14 @@ impl Counters {
     #[inline]
     pub(crate) fn count_latency(&self, latency: Nanos) {
         self.latency.fetch_add(latency.wrapping_add(LATENCY_UNIT / 2) / LATENCY_UNIT, Relaxed);
-        self.bins[bin_of(latency)].fetch_add(1, Relaxed);
+        self.bins.as_flattened()[bin_of(latency)].fetch_add(1, Relaxed);
     }
 
     /// Takes over the totals of a thread that has stopped counting.
     pub(super) fn absorb(&self, other: &Self) {
         fn all(counters: &Counters) -> impl Iterator<Item = &AtomicU64> {
             let Counters { latency, fates, bins, .. } = counters;
-            [latency].into_iter().chain(fates).chain(bins)
+            [latency].into_iter().chain(fates).chain(bins.as_flattened())
         }
         for (own, theirs) in all(self).zip(all(other)) {
             own.fetch_add(theirs.load(Relaxed), Relaxed);
@@ -86,19 +77,10 @@ impl Totals {
         let [passed, queued, refused, abandoned] =
             [Counter::Passed, Counter::Queued, Counter::Refused, Counter::Abandoned].map(sum);
         let latency = Histogram::of(threads);
-        Self {
-            counts: Counts {
-                passed,
-                queued,
-                refused,
-                succeeded,
-                failed,
-                cancelled: cancelled + abandoned,
-            },
-            in_flight: passed.wrapping_sub(succeeded + failed + cancelled),
-            answered: latency.count(),
-            latency_units: latency.units,
-        }
+        let in_flight = passed.wrapping_sub(succeeded + failed + cancelled);
+        let cancelled = cancelled + abandoned;
+        let counts = Counts { passed, queued, refused, succeeded, failed, cancelled };
+        Self { counts, in_flight, answered: latency.count(), latency_units: latency.units }
     }
 }
 
@@ -178,7 +160,10 @@ impl Histogram {
         let mut all = Self::default();
         for thread in threads {
             all.units = all.units.wrapping_add(thread.latency.load(Relaxed));
-            all.bins.iter_mut().zip(&thread.bins).for_each(|(sum, bin)| *sum += bin.load(Relaxed));
+            all.bins
+                .iter_mut()
+                .zip(thread.bins.as_flattened())
+                .for_each(|(sum, bin)| *sum += bin.load(Relaxed));
         }
         all
     }

@@ -110,6 +110,9 @@ pub struct RuleStats {
     pub shedding: bool,
     /// Whether it has needed a client's address and got none.
     pub missing_address: bool,
+    /// Whether it has refused by the address of what looks like a proxy, with no `trusted_proxies`
+    /// set. All the proxy's clients then count as one.
+    pub untrusted_proxy: bool,
     /// Calls that lacked the key, origin or address that it goes by.
     pub missing_key: u64,
     /// The most refused keys. Those that may be secrets are masked.

@@ -75,12 +75,8 @@ impl Ring {
             let base = (totals.counts, Histogram::of(self.counters()));
             let (counts, latency) =
                 (base.0.minus(self.second_base.0), base.1.minus(&self.second_base.1));
-            self.history.push_back(Second {
-                at,
-                counts,
-                p50: latency.quantile(0.5),
-                p99: latency.quantile(0.99),
-            });
+            let [p50, p99] = [0.5, 0.99].map(|share| latency.quantile(share));
+            self.history.push_back(Second { at, counts, p50, p99 });
             self.second_base = base;
         }
         while self.history.front().is_some_and(|second| second.at + HISTORY_SECONDS < this_second) {

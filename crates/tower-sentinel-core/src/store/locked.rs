@@ -23,12 +23,7 @@ pub(super) type Stateless<A> = Locked<A, ()>;
 
 #[allow(unused_variables)]
 pub(super) trait Store<A: Algorithm>: Default + Send + Sync + 'static {
-    fn with<R>(
-        &self,
-        limits: &Limits<A>,
-        claim: &Claim<'_>,
-        act: impl FnOnce(&mut A::State) -> R,
-    ) -> R;
+    fn with<R>(&self, of: &Limits<A>, on: &Claim<'_>, act: impl FnOnce(&mut A::State) -> R) -> R;
 
     fn for_each(&self, visit: impl FnMut(&A::State)) {}
 
@@ -56,13 +51,8 @@ impl<A: Algorithm> Store<A> for CachePadded<Mutex<A::State>> {
 }
 
 impl<A: Algorithm> Store<A> for Table<A::State> {
-    fn with<R>(
-        &self,
-        limits: &Limits<A>,
-        claim: &Claim<'_>,
-        act: impl FnOnce(&mut A::State) -> R,
-    ) -> R {
-        self.with(claim.key, claim.now, limits, act)
+    fn with<R>(&self, of: &Limits<A>, on: &Claim<'_>, act: impl FnOnce(&mut A::State) -> R) -> R {
+        self.with(on.key, on.now, of, act)
     }
 
     fn for_each(&self, visit: impl FnMut(&A::State)) {

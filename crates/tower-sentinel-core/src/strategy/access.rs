@@ -33,15 +33,14 @@ section! {
 impl Definition for Access {
     fn validate(&self) -> Result<(), Invalid> {
         let is_empty = self.allow.is_empty() && self.deny.is_empty();
-        require!(!is_empty, "", "needs someone in `allow` or `deny`");
+        require!(!is_empty => "", "needs someone in `allow` or `deny`");
         for (field, entries) in [("allow", &self.allow), ("deny", &self.deny)] {
             for entry in entries.iter().map(|entry| entry.trim()) {
-                require!(!entry.is_empty(), field, "has an empty entry");
-                require!(
-                    entry != "*",
-                    field,
-                    "has no wildcard; for every address write \"0.0.0.0/0\" and \"::/0\""
-                );
+                require! {
+                    !entry.is_empty() => field, "has an empty entry";
+                    entry != "*"
+                        => field, "has no wildcard; for every address write \"0.0.0.0/0\" and \"::/0\"";
+                }
                 if Network::is_meant(entry) {
                     at(field, entry.parse::<Network>())?;
                 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::claim::{Algorithm, Claim, Commit, Denial, Grant};
 use super::definition::{Definition, Override, Profile, never_fits};
-use super::warm_up::{self, Ramp, WarmUp, Warming};
+use super::warm_up::{self, Ramp, WarmUp};
 use crate::refusal::{Balance, Reason, Retry};
 use crate::time::{Nanos, SECOND, Timestamp};
 use crate::value::text::{require, section};
@@ -40,7 +40,7 @@ impl Definition for Bucket {
     fn validate(&self) -> Result<(), Invalid> {
         at("rate", self.rate.check())?;
         let in_range = self.burst.is_none_or(|burst| (1..=MAX_BURST).contains(&burst));
-        require!(in_range, "burst", "is the bucket's whole size, from 1 to {MAX_BURST}");
+        require!(in_range => "burst", "is the bucket's whole size, from 1 to {MAX_BURST}");
         warm_up::validate(self.rate, self.warm_up.as_ref())
     }
 
@@ -50,13 +50,8 @@ impl Definition for Bucket {
     }
 
     fn profile(&self) -> Profile {
-        Profile {
-            takes_cluster: true,
-            warming: Warming::new(self.rate, self.warm_up.as_ref()),
-            period: Some(self.rate.period),
-            memory: (self.size() as f64 / self.rate.count * self.rate.period.0 as f64) as Nanos,
-            ..Profile::budget()
-        }
+        let refill = self.size() as f64 / self.rate.count * self.rate.period.0 as f64;
+        Profile::paced(self.rate, self.warm_up.as_ref(), refill as Nanos)
     }
 
     fn take_from(&mut self, fields: &mut Override) {
@@ -76,7 +71,7 @@ const TOLERANCE: f64 = 1e-13;
 pub(crate) struct TokenBucket {
     pub(crate) per_nano: f64,
     pub(crate) burst: f64,
-    ramp: Ramp,
+    pub(crate) ramp: Ramp,
 }
 
 /// Counts what is missing, so that a new bucket is full and a new `burst` keeps what was spent.
@@ -97,13 +92,6 @@ impl Level {
 impl TokenBucket {
     pub(crate) fn new(rate: Rate, burst: u64, ramp: Ramp) -> Self {
         Self { per_nano: rate.count / rate.period.0 as f64, burst: burst as f64, ramp }
-    }
-
-    /// The same bucket with its rate and burst multiplied, still holding `least`.
-    pub(crate) fn scaled(&self, times: u32, over: u32, least: u32) -> Self {
-        let factor = f64::from(times) / f64::from(over);
-        let burst = (self.burst * factor).max(self.burst.min(least.into()));
-        Self { per_nano: self.per_nano * factor, burst, ramp: self.ramp }
     }
 
     /// However cold, it holds one call: light traffic would never warm it enough otherwise.

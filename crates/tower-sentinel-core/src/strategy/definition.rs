@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::time::Duration;
 
-use super::warm_up::Warming;
+use super::warm_up::{WarmUp, Warming};
 use crate::time::Nanos;
 use crate::value::text::{keywords, section};
 use crate::value::{Invalid, Period, Rate};
@@ -51,6 +51,12 @@ impl Profile {
     /// For a strategy that has a budget to split, weigh and count against.
     pub(super) fn budget() -> Self {
         Self { takes_key: true, takes_cost: true, takes_counts: true, ..Self::default() }
+    }
+
+    /// For a budget that comes back at a rate.
+    pub(super) fn paced(rate: Rate, warm_up: Option<&WarmUp>, memory: Nanos) -> Self {
+        let (warming, period) = (Warming::new(rate, warm_up), Some(rate.period));
+        Self { takes_cluster: true, warming, period, memory, ..Self::budget() }
     }
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::claim::{Algorithm, Claim, Commit, Denial};
 use super::definition::{Definition, Overflow, Override, Profile, never_fits};
-use super::warm_up::{self, Ramp, WarmUp, Warming};
+use super::warm_up::{self, Ramp, WarmUp};
 use crate::refusal::{Reason, Retry};
 use crate::time::{MILLISECOND, Nanos, Timestamp, seconds};
 use crate::value::text::{require, section};
@@ -42,7 +42,7 @@ impl Definition for Queue {
     fn validate(&self) -> Result<(), Invalid> {
         at("rate", self.rate.check())?;
         at("max_wait", self.max_wait_or_default().check(true))?;
-        require!(self.max_queued != Some(0), "max_queued", "must be at least 1");
+        require!(self.max_queued != Some(0) => "max_queued", "must be at least 1");
         check_period("timeout", self.timeout)?;
         warm_up::validate(self.rate, self.warm_up.as_ref())
     }
@@ -59,16 +59,10 @@ impl Definition for Queue {
     }
 
     fn profile(&self) -> Profile {
-        Profile {
-            takes_counts: false,
-            takes_cluster: true,
-            needs_deadline: true,
-            timeout: self.timeout.map(|timeout| timeout.0),
-            warming: Warming::new(self.rate, self.warm_up.as_ref()),
-            period: Some(self.rate.period),
-            memory: self.rate.whole().1.saturating_add(self.max_wait_or_default().0),
-            ..Profile::budget()
-        }
+        let memory = self.rate.whole().1.saturating_add(self.max_wait_or_default().0);
+        let paced = Profile::paced(self.rate, self.warm_up.as_ref(), memory);
+        let timeout = self.timeout.map(|timeout| timeout.0);
+        Profile { takes_counts: false, needs_deadline: true, timeout, ..paced }
     }
 
     fn take_from(&mut self, fields: &mut Override) {
@@ -121,11 +115,6 @@ impl LeakyBucket {
         let (max_queued, overflow) =
             (queue.max_queued.unwrap_or(100_000).into(), queue.overflow.unwrap_or_default());
         Self { gap, max_wait, max_queued, largest_cost, overflow, ramp }
-    }
-
-    /// The same queue with its rate multiplied.
-    pub(crate) fn scaled(&self, times: u32, over: u32) -> Self {
-        Self { gap: self.gap * f64::from(over) / f64::from(times), ..*self }
     }
 
     fn next_turn(&self, tail: &Tail, now: Timestamp, warmth: f64) -> (Timestamp, f32) {

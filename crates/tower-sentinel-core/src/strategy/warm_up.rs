@@ -24,7 +24,7 @@ pub(super) fn validate(rate: Rate, warm_up: Option<&WarmUp>) -> Result<(), Inval
     let Some(from) = warm_up.and_then(|warm_up| warm_up.from) else { return Ok(()) };
     at("warm_up.from", from.check())?;
     let in_range = from.count > 0.0 && from.each_second() <= rate.each_second();
-    require!(in_range, "warm_up.from", "must be above zero and at most {rate}");
+    require!(in_range => "warm_up.from", "must be above zero and at most {rate}");
     Ok(())
 }
 
@@ -102,17 +102,12 @@ impl Warming {
             let after_tick = self.moved(warmth.at_tick_start, rose, self.tick.min(elapsed));
             // A whole tick of silence cools; after it, ticks start again from this call.
             let follows = warmth.offered > 0 && elapsed - self.tick < self.tick;
-            *warmth = if follows {
-                Warmth {
-                    tick_start: warmth.tick_start + self.tick,
-                    at_tick_start: after_tick,
-                    offered: 0,
-                    was_rising: rose,
-                }
-            } else {
-                let at_tick_start =
-                    self.moved(after_tick, false, elapsed.saturating_sub(self.tick));
-                Warmth { tick_start: now, at_tick_start, offered: 0, was_rising: false }
+            let silence = if follows { 0 } else { elapsed.saturating_sub(self.tick) };
+            *warmth = Warmth {
+                tick_start: if follows { warmth.tick_start + self.tick } else { now },
+                at_tick_start: self.moved(after_tick, false, silence),
+                offered: 0,
+                was_rising: follows && rose,
             };
         }
         warmth.offered += u64::from(cost);

@@ -4,7 +4,7 @@ mod rate;
 pub(crate) mod text;
 
 pub use rate::{Period, Rate};
-pub use text::{BadValue, Invalid, closest};
+pub use text::{BadValue, Invalid, closest, hint};
 
 use self::text::require;
 
@@ -21,12 +21,12 @@ pub(crate) fn check_period(field: &str, period: Option<Period>) -> Result<(), In
 
 pub(crate) fn check_buckets(field: &str, buckets: Option<u32>) -> Result<(), Invalid> {
     let in_range = buckets.is_none_or(|count| (1..=MAX_BUCKETS).contains(&count));
-    require!(in_range, field, "must be from 1 to {MAX_BUCKETS}");
+    require!(in_range => field, "must be from 1 to {MAX_BUCKETS}");
     Ok(())
 }
 
 pub(crate) fn check_ratio(field: &str, ratio: Option<f64>) -> Result<(), Invalid> {
     let in_range = ratio.is_none_or(|ratio| (0.0..=1.0).contains(&ratio));
-    require!(in_range, field, "must be from 0 to 1; for 50% write 0.5");
+    require!(in_range => field, "must be from 0 to 1; for 50% write 0.5");
     Ok(())
 }

@@ -30,14 +30,8 @@ impl Period {
 
     /// The largest unit that divides it evenly, and how many of that unit.
     fn in_units(self) -> (u64, &'static str) {
-        let units = [
-            (DAY, "day"),
-            (3600 * SECOND, "h"),
-            (60 * SECOND, "min"),
-            (SECOND, "s"),
-            (MILLISECOND, "ms"),
-            (1000, "us"),
-        ];
+        let long = [(DAY, "day"), (3600 * SECOND, "h"), (60 * SECOND, "min")];
+        let units = long.into_iter().chain([(SECOND, "s"), (MILLISECOND, "ms"), (1000, "us")]);
         if self.0 == 0 {
             return (0, "s");
         }
@@ -57,11 +51,8 @@ impl FromStr for Period {
     type Err = BadValue;
 
     fn from_str(text: &str) -> Result<Self, BadValue> {
-        humantime::parse_duration(
-            text.to_lowercase().split_whitespace().collect::<Vec<_>>().join(" ").as_str(),
-        )
-        .map(Self::from)
-        .map_err(|_| {
+        let plain = text.to_lowercase().split_whitespace().collect::<Vec<_>>().join(" ");
+        humantime::parse_duration(&plain).map(Self::from).map_err(|_| {
             bad!("{text:?} is not a length of time; write it like \"100ms\", \"2s\" or \"5min\"")
         })
     }

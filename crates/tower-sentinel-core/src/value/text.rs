@@ -24,7 +24,7 @@ pub struct Invalid {
 
 impl Invalid {
     /// `field` is dotted, as in `bucket.burst`.
-    pub(crate) fn new(field: &str, message: impl fmt::Display) -> Self {
+    pub fn new(field: &str, message: impl fmt::Display) -> Self {
         Self {
             rule: None,
             field: field.split('.').map(str::to_owned).collect(),
@@ -33,14 +33,14 @@ impl Invalid {
     }
 }
 
-/// Returns an [`Invalid`] unless the condition holds.
+/// Returns an [`Invalid`] for the first condition that does not hold: `holds => field, message;`.
 macro_rules! require {
-    ($holds:expr, $field:expr, $($message:tt)+) => {
+    ($($holds:expr => $field:expr, $message:literal $(, $argument:expr)*);+ $(;)?) => {$(
         let holds: bool = $holds;
         if !holds {
-            return Err($crate::value::Invalid::new($field, format_args!($($message)+)));
+            return Err($crate::value::Invalid::new($field, format_args!($message $(, $argument)*)));
         }
-    };
+    )+};
 }
 
 macro_rules! bad {
@@ -52,11 +52,8 @@ pub fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) ->
     let word: String = word.chars().take(64).flat_map(char::to_lowercase).collect();
     // Jaro's measure misses a swap of two letters in a very short word.
     let likeness = |other: &str| {
-        strsim::jaro(&word, other).max(if strsim::osa_distance(&word, other) == 1 {
-            0.8
-        } else {
-            0.0
-        })
+        let is_one_slip = strsim::osa_distance(&word, other) == 1;
+        strsim::jaro(&word, other).max(if is_one_slip { 0.8 } else { 0.0 })
     };
     candidates
         .into_iter()
@@ -67,7 +64,7 @@ pub fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) ->
 }
 
 /// `; did you mean `x`?`, or nothing.
-pub(crate) fn hint<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
+pub fn hint<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
     closest(word, candidates)
         .map_or_else(String::new, |likely| format!("; did you mean `{likely}`?"))
 }
@@ -91,26 +88,23 @@ macro_rules! schema {
 /// Serde for a type that is written as a string.
 macro_rules! as_text {
     ($type:ident, $example:expr) => {
-        impl serde::Serialize for $type {
-            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-                serializer.collect_str(self)
+        impl $type {
+            fn from_form(form: $crate::value::text::Form) -> Result<Self, $crate::value::BadValue> {
+                match form {
+                    $crate::value::text::Form::Text(text) => text.parse(),
+                    _ => Err($crate::value::text::bad!(
+                        "expected text in quotes, such as \"{}\"",
+                        $example
+                    )),
+                }
+            }
+
+            fn to_form(self) -> String {
+                self.to_string()
             }
         }
 
-        impl<'de> serde::Deserialize<'de> for $type {
-            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                match <$crate::value::text::Form as serde::Deserialize>::deserialize(deserializer)?
-                {
-                    $crate::value::text::Form::Text(text) => {
-                        text.parse().map_err(serde::de::Error::custom)
-                    }
-                    _ => Err(serde::de::Error::custom(format_args!(
-                        "expected text in quotes, such as \"{}\"",
-                        $example
-                    ))),
-                }
-            }
-        }
+        $crate::value::text::as_form!($type);
     };
 }
 

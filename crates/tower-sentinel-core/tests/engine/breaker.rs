@@ -170,7 +170,7 @@ fn it_stays_open_for_its_time_and_then_a_probe_decides() {
     let rig = breaker(RATIO);
     let changes = Arc::new(Mutex::new(Vec::new()));
     let seen = Arc::clone(&changes);
-    rig.engine.subscribe(move |event| {
+    rig.engine.subscribe(move |event, _| {
         seen.lock().unwrap().extend(if let Event::Breaker { rule: "r", state, .. } = event {
             Some(*state)
         } else {

@@ -9,6 +9,7 @@ mod matching;
 mod model;
 mod overload;
 mod queue;
+mod regexes;
 mod reload;
 mod shortcuts;
 mod statistics;

@@ -290,7 +290,7 @@ fn one_worker(rig: &Rig, phases: &[(f64, usize)], stall_at: Option<f64>) -> Vec<
 fn a_busy_runtime_sheds_its_excess_and_says_when_and_why() {
     let (rig, events) = (Rig::new(ADAPTIVE), Arc::new(Mutex::new(Vec::new())));
     let seen = Arc::clone(&events);
-    rig.engine.subscribe(move |event| {
+    rig.engine.subscribe(move |event, _| {
         seen.lock().unwrap().extend(if let Event::Overload { rule, shedding, .. } = event {
             Some((rule.to_string(), *shedding))
         } else {

@@ -1,14 +1,12 @@
 use std::borrow::Cow;
 use std::net::IpAddr;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use proptest::test_runner::{Config, RngSeed};
-use tower_sentinel_core::rule::{Environment, Http, Method, RuleSet};
+use tower_sentinel_core::rule::{Http, Method, RuleSet};
 use tower_sentinel_core::stats::{ResourceStats, RuleStats};
-use tower_sentinel_core::{
-    Call, Clock, Decision, Engine, Entry, ManualClock, Refusal, Target, Waiting,
-};
+use tower_sentinel_core::{Call, Clock, Decision, Engine, Entry, Refusal, Target, Waiting};
 
 pub fn seeded(cases: u32) -> Config {
     Config {
@@ -24,11 +22,7 @@ pub fn ms(milliseconds: u64) -> Duration {
 }
 
 pub fn rules(text: &str) -> RuleSet {
-    RuleSet::new(
-        toml::from_str(text).unwrap(),
-        &Environment { offline: true, ..Environment::default() },
-    )
-    .unwrap()
+    RuleSet::new(toml::from_str(text).unwrap(), None).unwrap()
 }
 
 /// A rule called `r` on every request.
@@ -97,6 +91,21 @@ impl Call for Request {
     }
 }
 
+#[derive(Clone, Default)]
+pub struct ManualClock(Arc<Mutex<Duration>>);
+
+impl ManualClock {
+    pub fn set(&self, to: Duration) {
+        *self.0.lock().unwrap() = to;
+    }
+}
+
+impl Clock for ManualClock {
+    fn now(&self) -> Duration {
+        *self.0.lock().unwrap()
+    }
+}
+
 pub struct Rig {
     pub engine: Engine,
     pub clock: ManualClock,
@@ -104,8 +113,8 @@ pub struct Rig {
 
 impl Rig {
     pub fn new(text: &str) -> Self {
-        let clock = ManualClock::new();
-        Self { engine: Engine::new(rules(text), Some(Arc::new(clock.clone())), None), clock }
+        let clock = ManualClock::default();
+        Self { engine: Engine::new(rules(text), Some(Arc::new(clock.clone())), None, None), clock }
     }
 
     pub fn one(fields: &str) -> Self {
@@ -118,7 +127,7 @@ impl Rig {
     }
 
     pub fn after(&self, time: Duration) -> &Self {
-        self.clock.advance(time);
+        self.clock.set(self.now() + time);
         self
     }
 

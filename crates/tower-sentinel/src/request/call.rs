@@ -127,6 +127,11 @@ impl Call for HttpCall<'_> {
         self.view.is_inbound() && self.claimed_origin(http).is_some() && self.peer().is_none()
     }
 
+    fn is_from_untrusted_proxy(&self, http: &Http) -> bool {
+        http.trusted_proxies.is_none()
+            && self.peer().is_some_and(|peer| client::looks_like_proxy(peer, self.view.headers()))
+    }
+
     /// One with credentials or a body is no browser's.
     fn is_preflight(&self) -> bool {
         let has = |name| self.view.headers().contains_key(name);

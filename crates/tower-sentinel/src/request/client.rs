@@ -61,6 +61,18 @@ pub(super) fn behind(
     nearest
 }
 
+/// Whether a peer on our own network speaks for someone else.
+pub(super) fn looks_like_proxy(peer: IpAddr, headers: &HeaderMap) -> bool {
+    let is_near = match peer {
+        IpAddr::V4(four) => four.is_private() || four.is_loopback() || four.is_link_local(),
+        IpAddr::V6(six) => six.is_unique_local() || six.is_loopback(),
+    };
+    is_near
+        && ["x-forwarded-for", "forwarded", "x-real-ip"]
+            .iter()
+            .any(|name| headers.contains_key(*name))
+}
+
 /// The `for` of one element of RFC 7239's `Forwarded`.
 fn for_parameter(element: &str) -> Option<&str> {
     let mut pairs = element.rsplit(';').filter_map(|pair| pair.split_once('='));

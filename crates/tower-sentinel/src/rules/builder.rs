@@ -24,8 +24,9 @@ pub struct RulesBuilder(pub(super) RuleFile);
 
 impl RulesBuilder {
     /// Adds a rule.
-    pub fn rule(self, rule: Rule) -> Self {
-        Self(self.0.rule(rule))
+    pub fn rule(mut self, rule: Rule) -> Self {
+        self.0.rules.push(rule);
+        self
     }
 
     /// Sets the `[http]` section.

@@ -6,9 +6,10 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use tower_sentinel_core::rule::{Environment, RuleFile, RuleSet};
+use tower_sentinel_core::rule::{Invalid, RuleFile, RuleSet};
 
 use super::draft::Draft;
+use super::needs;
 use super::source::{Format, Source};
 use super::{Rules, RulesError, turn};
 use crate::view::{Extractor, RequestView};
@@ -148,20 +149,22 @@ impl Loader {
 
     /// Gives the draft back, for its notes and to locate later errors.
     fn validate<'a>(&self, mut draft: Draft<'a>) -> Result<(RuleSet, Draft<'a>), RulesError> {
-        let environment = Environment {
-            keys: self.keys.keys().cloned().collect(),
-            costs: self.costs.keys().cloned().collect(),
-            overload: cfg!(feature = "overload"),
-            redis: cfg!(feature = "redis"),
-            redis_url: std::env::var("SENTINEL_REDIS_URL")
-                .ok()
-                .filter(|url| !url.trim().is_empty())
-                .map(|url| url.as_str().into()),
-            offline: self.offline,
-        };
-        let set = RuleSet::new(std::mem::take(&mut draft.file), &environment)
-            .map_err(|invalid| draft.locate(&invalid))?;
-        Ok((set, draft))
+        let file = std::mem::take(&mut draft.file);
+        Ok((self.check(file).map_err(|invalid| draft.locate(&invalid))?, draft))
+    }
+
+    fn check(&self, file: RuleFile) -> Result<RuleSet, Invalid> {
+        let url = std::env::var("SENTINEL_REDIS_URL").ok().filter(|url| !url.trim().is_empty());
+        let url = url.as_deref().map(Into::into);
+        if self.offline {
+            return RuleSet::new(file, url.as_ref());
+        }
+        needs::check_sections(&file)?;
+        let set = RuleSet::new(file, url.as_ref())?;
+        let keys = Vec::from_iter(self.keys.keys().map(String::as_str));
+        let costs = Vec::from_iter(self.costs.keys().map(String::as_str));
+        needs::check_rules(&set, set.cluster.redis.is_some() || url.is_some(), &keys, &costs)?;
+        Ok(set)
     }
 
     /// The last step, which may read `ca_file`.

@@ -7,6 +7,7 @@ mod error;
 #[cfg(feature = "sentinel-json")]
 pub(crate) mod import;
 mod loader;
+mod needs;
 mod size;
 mod source;
 mod toml_text;

@@ -2,10 +2,7 @@
 
 mod alphabet;
 mod parse;
-#[cfg(test)]
-mod tests;
 
-use std::fmt;
 use std::sync::Arc;
 
 use regex_automata::meta;
@@ -33,7 +30,8 @@ struct Compiled {
 }
 
 impl Regex {
-    pub(super) fn new(source: &str) -> Result<Self, BadValue> {
+    /// Compiles it, within the limits.
+    pub fn new(source: &str) -> Result<Self, BadValue> {
         let (tree, parse_cost) = parse::parse(source)?;
         let narrowed = Alphabet::of(&tree)
             .and_then(|alphabet| Some((compile(alphabet.narrow(&tree)).ok()?, Some(alphabet))));
@@ -46,7 +44,8 @@ impl Regex {
         Ok(Self(Arc::new(Compiled { automaton, alphabet, cost })))
     }
 
-    pub(crate) fn is_match(&self, text: &[u8]) -> bool {
+    /// Whether it matches all of `text`.
+    pub fn is_match(&self, text: &[u8]) -> bool {
         let Compiled { automaton, alphabet, .. } = &*self.0;
         match alphabet {
             // An expression with an alphabet matches only whole characters.
@@ -58,11 +57,7 @@ impl Regex {
     }
 }
 
-impl fmt::Debug for Regex {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Regex").finish_non_exhaustive()
-    }
-}
+opaque_debug!(Regex);
 
 fn compile(tree: Hir) -> Result<meta::Regex, BadValue> {
     let config = meta::Config::new()

@@ -8,6 +8,7 @@ use crate::strategy::queue::LeakyBucket;
 use crate::strategy::window::SlidingWindow;
 use crate::strategy::{Algorithm, Claim};
 use crate::time::{MILLISECOND, Nanos, SECOND};
+use crate::value::Rate;
 
 /// A window's throughput tops out at period / (period + life), which is 95% for one second.
 const LONGEST_LIFE: Nanos = 50 * MILLISECOND;
@@ -20,6 +21,7 @@ fn with_grace(life: Nanos, largest: u64, scale: Nanos) -> (Nanos, u64) {
 
 pub(crate) trait Divisible: Algorithm + Copy + PartialEq {
     /// Its rate multiplied by `times / over`, with room for a call that costs `least` if it had that.
+    /// A window makes that room by stretching its period.
     fn scale(&self, times: u32, over: u32, least: u32) -> Self;
 
     fn terms(&self, claim: &Claim<'_>) -> Terms;
@@ -35,7 +37,15 @@ pub(crate) trait Divisible: Algorithm + Copy + PartialEq {
 
 impl Divisible for SlidingWindow {
     fn scale(&self, times: u32, over: u32, least: u32) -> Self {
-        self.scaled(times, over, least)
+        let count = self.limit as f64 * f64::from(times) / f64::from(over);
+        let least = u64::from(least).min(self.limit) as f64;
+        let period =
+            if count < least { (self.period as f64 * least / count) as Nanos } else { self.period };
+        Self::new(
+            Rate::new(count.max(least), Duration::from_nanos(period)),
+            self.buckets,
+            self.ramp,
+        )
     }
 
     fn terms(&self, _: &Claim<'_>) -> Terms {
@@ -44,17 +54,16 @@ impl Divisible for SlidingWindow {
 
     fn lease(&self) -> (Nanos, u64) {
         let life = (self.period / 20).min(LONGEST_LIFE);
-        with_grace(
-            life,
-            (self.limit as f64 * life as f64 / self.period as f64) as u64,
-            self.period / 8,
-        )
+        let largest = self.limit as f64 * life as f64 / self.period as f64;
+        with_grace(life, largest as u64, self.period / 8)
     }
 }
 
 impl Divisible for TokenBucket {
     fn scale(&self, times: u32, over: u32, least: u32) -> Self {
-        self.scaled(times, over, least)
+        let factor = f64::from(times) / f64::from(over);
+        let burst = (self.burst * factor).max(self.burst.min(least.into()));
+        Self { per_nano: self.per_nano * factor, burst, ramp: self.ramp }
     }
 
     fn terms(&self, _: &Claim<'_>) -> Terms {
@@ -64,17 +73,16 @@ impl Divisible for TokenBucket {
     /// Leased tokens take up room in the bucket until they lapse, so a small one cannot lease.
     fn lease(&self) -> (Nanos, u64) {
         let refill = self.per_nano * LONGEST_LIFE as f64;
-        with_grace(
-            LONGEST_LIFE,
-            if self.burst >= 2.0 * refill { refill as u64 } else { 0 },
-            self.per_nano.recip() as Nanos,
-        )
+        let largest = if self.burst >= 2.0 * refill { refill as u64 } else { 0 };
+        with_grace(LONGEST_LIFE, largest, self.per_nano.recip() as Nanos)
     }
 }
 
 impl Divisible for LeakyBucket {
     fn scale(&self, times: u32, over: u32, _: u32) -> Self {
-        self.scaled(times, over)
+        let mut scaled = *self;
+        scaled.gap = self.gap * f64::from(over) / f64::from(times);
+        scaled
     }
 
     fn terms(&self, claim: &Claim<'_>) -> Terms {

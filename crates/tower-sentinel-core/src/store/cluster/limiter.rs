@@ -43,12 +43,8 @@ type Handle<A> = Arc<Mutex<KeyState<A>>>;
 
 impl<A: Divisible> Default for KeyState<A> {
     fn default() -> Self {
-        Self {
-            lease: Lease::default(),
-            digest: None,
-            leased_under: None,
-            fallback: A::State::default(),
-        }
+        let (lease, digest, leased_under, fallback) = Default::default();
+        Self { lease, digest, leased_under, fallback }
     }
 }
 
@@ -72,11 +68,8 @@ impl ClusterRule {
         limits: &Limits<A>,
         state: &mut AnyState,
     ) -> Box<dyn Limiter> {
-        Box::new(ClusterLimiter {
-            limits: limits.clone(),
-            rule: Arc::clone(self),
-            table: reuse(state),
-        })
+        let (limits, rule) = (limits.clone(), Arc::clone(self));
+        Box::new(ClusterLimiter { limits, rule, table: reuse(state) })
     }
 
     /// A lease must outlive the round trip that brings it.
@@ -102,15 +95,8 @@ impl ClusterRule {
         self.status.fetches.fetch_add(1, Relaxed);
         let Demand { least, needed, extra, until } = demand;
         let life = Duration::from_nanos(until - sent);
-        self.link.send(Order {
-            digest,
-            terms,
-            least: least.into(),
-            needed,
-            extra,
-            life,
-            on_reply: Some(on_reply),
-        });
+        let (least, on_reply) = (least.into(), Some(on_reply as _));
+        self.link.send(Order { digest, terms, least, needed, extra, life, on_reply });
     }
 
     /// Sends the order that the lease calls for, and goes on while calls are left waiting.

@@ -82,20 +82,9 @@ impl Calls {
         self.failed + self.slow > 0
     }
 
-    fn add(&mut self, other: Self) {
-        *self = Self {
-            all: self.all + other.all,
-            failed: self.failed + other.failed,
-            slow: self.slow + other.slow,
-        };
-    }
-
-    fn remove(&mut self, other: Self) {
-        *self = Self {
-            all: self.all - other.all,
-            failed: self.failed - other.failed,
-            slow: self.slow - other.slow,
-        };
+    fn merge(&mut self, other: Self, join: fn(u64, u64) -> u64) {
+        (self.all, self.failed) = (join(self.all, other.all), join(self.failed, other.failed));
+        self.slow = join(self.slow, other.slow);
     }
 }
 
@@ -134,13 +123,10 @@ impl CircuitBreaker {
             Phase::Open if now >= circuit.since + self.open_for => {
                 Phase::HalfOpen(Probes::default())
             }
-            Phase::HalfOpen(probes) if probes.out > 0 && now >= probes.deadline => self
-                .after_success(Probes {
-                    succeeded: probes.succeeded + probes.streaming,
-                    round: now,
-                    late: probes.late,
-                    ..Probes::default()
-                }),
+            Phase::HalfOpen(it) if it.out > 0 && now >= it.deadline => {
+                let succeeded = it.succeeded + it.streaming;
+                self.after_success(Probes { succeeded, round: now, out: 0, streaming: 0, ..it })
+            }
             Phase::HalfOpen(probes) => self.after_success(probes),
             unchanged => unchanged,
         }
@@ -186,16 +172,16 @@ impl CircuitBreaker {
             && newest + self.window <= now
         {
             circuit.slices.pop_front();
-            circuit.sum.remove(calls);
+            circuit.sum.merge(calls, u64::saturating_sub);
         }
         match circuit.slices.back_mut() {
             Some((newest, calls)) if *newest >= now.floor(self.window / SLICES) => {
                 *newest = now.max(*newest);
-                calls.add(call);
+                calls.merge(call, u64::saturating_add);
             }
             _ => circuit.slices.push_back((now, call)),
         }
-        circuit.sum.add(call);
+        circuit.sum.merge(call, u64::saturating_add);
 
         let Calls { all, failed, slow } = circuit.sum;
         let exceeds = |bad: u64, ratio: Option<f64>| {
@@ -239,14 +225,10 @@ impl Algorithm for CircuitBreaker {
 
     fn check(&self, circuit: &mut Circuit, claim: &Claim<'_>) -> Result<Nanos, Denial> {
         self.advance(circuit, claim.now);
+        let refuse = |retry| Err(Denial::Refuse(Reason::Breaker, retry));
         match circuit.phase {
-            Phase::Open => Err(Denial::Refuse(
-                Reason::Breaker,
-                Retry::After(circuit.since + self.open_for - claim.now),
-            )),
-            Phase::HalfOpen(probes) if probes.out + probes.succeeded >= self.probes => {
-                Err(Denial::Refuse(Reason::Breaker, Retry::Unknown))
-            }
+            Phase::Open => refuse(Retry::After(circuit.since + self.open_for - claim.now)),
+            Phase::HalfOpen(it) if it.out + it.succeeded >= self.probes => refuse(Retry::Unknown),
             _ => Ok(0),
         }
     }

@@ -57,12 +57,16 @@ impl Definition for Breaker {
         check_ratio("max_error_ratio", max_error_ratio)?;
         check_ratio("max_slow_ratio", max_slow_ratio)?;
         let (has_ratio, has_time) = (max_slow_ratio.is_some(), slow_above.is_some());
-        require!(!has_ratio || has_time, "max_slow_ratio", "needs `slow_above`, such as \"1s\"");
-        require!(has_ratio || !has_time, "slow_above", "needs `max_slow_ratio`, such as 0.5");
+        require! {
+            !has_ratio || has_time => "max_slow_ratio", "needs `slow_above`, such as \"1s\"";
+            has_ratio || !has_time => "slow_above", "needs `max_slow_ratio`, such as 0.5";
+        }
         let has_threshold = max_error_ratio.is_some() || max_errors.is_some() || has_ratio;
-        require!(has_threshold, "", "needs `max_error_ratio`, `max_errors` or `max_slow_ratio`");
-        require!(self.min_requests != Some(0), "min_requests", "must be at least 1");
-        require!(self.probes != Some(0), "probes", "must be at least 1");
+        require! {
+            has_threshold => "", "needs `max_error_ratio`, `max_errors` or `max_slow_ratio`";
+            self.min_requests != Some(0) => "min_requests", "must be at least 1";
+            self.probes != Some(0) => "probes", "must be at least 1";
+        }
         at("slow_above", slow_above.map_or(Ok(()), |limit| limit.check(true)))?;
         check_period("window", self.window)?;
         check_period("open_for", self.open_for)?;

@@ -50,12 +50,8 @@ impl Ledger {
 
     #[inline]
     pub(super) fn used(&self, now: Timestamp, period: Nanos) -> u64 {
-        self.total
-            - self
-                .expiries(period)
-                .take_while(|(expiry, _)| *expiry <= now)
-                .map(|(_, count)| count)
-                .sum::<u64>()
+        let expired = self.expiries(period).take_while(|(expiry, _)| *expiry <= now);
+        self.total - expired.map(|(_, count)| count).sum::<u64>()
     }
 
     /// When no more than `level` will be in use.
@@ -66,11 +62,7 @@ impl Ledger {
             left -= count;
             above
         };
-        self.expiries(period)
-            .take_while(still_above)
-            .last()
-            .map(|(expiry, _)| expiry)
-            .unwrap_or_default()
+        self.expiries(period).take_while(still_above).last().unwrap_or_default().0
     }
 
     #[inline]
@@ -87,11 +79,8 @@ impl Ledger {
     pub(super) fn add(&mut self, at: Timestamp, count: u32, width: Nanos) {
         self.total += u64::from(count);
         let start = at.floor(width);
-        let place = self
-            .slices
-            .iter()
-            .rposition(|slice| slice.newest() < start + width.max(1))
-            .map_or(0, |before| before + 1);
+        let end = start + width.max(1);
+        let place = self.slices.iter().rposition(|it| it.newest() < end).map_or(0, |it| it + 1);
         if let Some(slice) = place.checked_sub(1).and_then(|before| self.slices.get_mut(before))
             && slice.newest() >= start
             && let Some(sum) = slice.count.checked_add(count)

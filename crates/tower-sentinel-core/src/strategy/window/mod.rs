@@ -7,7 +7,7 @@ use std::time::Duration;
 pub(crate) use self::ledger::Ledger;
 use super::claim::{Algorithm, Claim, Commit, Denial};
 use super::definition::{Definition, Override, Profile, never_fits};
-use super::warm_up::{self, Ramp, WarmUp, Warming};
+use super::warm_up::{self, Ramp, WarmUp};
 use crate::refusal::{Balance, Reason, Retry};
 use crate::time::{Nanos, Timestamp};
 use crate::value::text::{require, section};
@@ -33,11 +33,8 @@ impl Definition for Window {
     fn validate(&self) -> Result<(), Invalid> {
         at("rate", self.rate.check())?;
         let count = self.rate.count;
-        require!(
-            count < 1.0 || count.fract() == 0.0,
-            "rate",
-            "a window counts whole calls; round {count}, or lengthen the period"
-        );
+        require!(count < 1.0 || count.fract() == 0.0 => "rate",
+            "a window counts whole calls; round {count}, or lengthen the period");
         check_buckets("buckets", self.buckets)?;
         warm_up::validate(self.rate, self.warm_up.as_ref())
     }
@@ -47,13 +44,7 @@ impl Definition for Window {
     }
 
     fn profile(&self) -> Profile {
-        Profile {
-            takes_cluster: true,
-            warming: Warming::new(self.rate, self.warm_up.as_ref()),
-            period: Some(self.rate.period),
-            memory: self.rate.whole().1,
-            ..Profile::budget()
-        }
+        Profile::paced(self.rate, self.warm_up.as_ref(), self.rate.whole().1)
     }
 
     fn take_from(&mut self, fields: &mut Override) {
@@ -73,7 +64,7 @@ pub(crate) const KEYED_BUCKETS: u32 = 20;
 pub(crate) struct SlidingWindow {
     pub(crate) limit: u64,
     pub(crate) period: Nanos,
-    buckets: u32,
+    pub(crate) buckets: u32,
     pub(crate) width: Nanos,
     pub(crate) ramp: Ramp,
 }
@@ -87,19 +78,6 @@ impl SlidingWindow {
     /// Whether calls are counted one by one, and not in slices.
     pub(crate) fn is_exact(&self) -> bool {
         self.limit <= u64::from(self.buckets)
-    }
-
-    /// The same window with its rate multiplied. If that leaves less than `least`, the period stretches.
-    pub(crate) fn scaled(&self, times: u32, over: u32, least: u32) -> Self {
-        let count = self.limit as f64 * f64::from(times) / f64::from(over);
-        let least = u64::from(least).min(self.limit) as f64;
-        let period =
-            if count < least { (self.period as f64 * least / count) as Nanos } else { self.period };
-        Self::new(
-            Rate::new(count.max(least), Duration::from_nanos(period)),
-            self.buckets,
-            self.ramp,
-        )
     }
 
     /// However cold, it holds one call: light traffic would never warm it enough otherwise.

@@ -1,51 +1,15 @@
 use fastrand::Rng;
 
-use super::Regex;
+use tower_sentinel_core::rule::Regex;
 
 /// Parts of expressions. The last few match bytes, and so rule out a smaller alphabet.
+#[rustfmt::skip]
 const ATOMS: &[&str] = &[
-    "a",
-    "k",
-    "/",
-    "é",
-    "ß",
-    "中",
-    ".",
-    "(?-s:.)",
-    "[^/]",
-    "[^é]",
-    "[à-ü]",
-    "[a-zé-中]",
-    r"\w",
-    r"\W",
-    r"\d",
-    r"\D",
-    r"\s",
-    r"[\w-]",
-    r"[\w--\d]",
-    r"\p{Greek}",
-    r"\p{Lu}",
-    r"\PL",
-    "(?i:k)",
-    "(?i:é)",
-    "(?i:σ)",
-    "(?i:[r-t])",
-    r"\b",
-    r"\B",
-    r"\b{start}",
-    r"\b{end-half}",
-    r"(?-u:\b)",
-    r"(?-u:\B)",
-    r"(?-u:\w)",
-    "^",
-    "(?m:$)",
-    r"\x{80}",
-    r"[\x{80}-\x{D7FF}]",
-    r"[\x{E000}-\x{10FFFF}]",
-    r"[a&&b]",
-    r"(?-u:\xC3\xA9)",
-    r"(?-u:.)",
-    r"(?-u:\xC3)",
+    "a", "k", "/", "é", "ß", "中", ".", "(?-s:.)", "[^/]", "[^é]", "[à-ü]", "[a-zé-中]", r"\w",
+    r"\W", r"\d", r"\D", r"\s", r"[\w-]", r"[\w--\d]", r"\p{Greek}", r"\p{Lu}", r"\PL", "(?i:k)",
+    "(?i:é)", "(?i:σ)", "(?i:[r-t])", r"\b", r"\B", r"\b{start}", r"\b{end-half}", r"(?-u:\b)",
+    r"(?-u:\B)", r"(?-u:\w)", "^", "(?m:$)", r"\x{80}", r"[\x{80}-\x{D7FF}]",
+    r"[\x{E000}-\x{10FFFF}]", r"[a&&b]", r"(?-u:\xC3\xA9)", r"(?-u:.)", r"(?-u:\xC3)",
 ];
 const LETTERS: &str = "aakK/-_1 \n\u{7f}\u{80}ªéÉèüßſ\u{212a}σςΣ٣中文\u{a0}\u{301}€😀\u{d7ff}\u{e000}\u{fffd}\u{10ffff}";
 
@@ -101,7 +65,7 @@ fn it_matches_exactly_what_the_regex_crate_does() {
             let expected = theirs.is_match(&text);
             assert_eq!(ours.is_match(&text), expected, "{source} on {}", text.escape_ascii());
             translated_matches +=
-                u32::from(expected && ours.0.alphabet.is_some() && !text.is_ascii());
+                u32::from(expected && !source.contains("(?-u") && !text.is_ascii());
         }
     }
     assert!(translated_matches > 2000, "{translated_matches}");

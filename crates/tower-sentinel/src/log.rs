@@ -1,0 +1,68 @@
+//! Events as lines for `tracing`. Names are logged with `Debug`, which escapes line breaks.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use tower_sentinel_core::{Event, Reason};
+
+const TARGET: &str = "tower_sentinel";
+const REFUSALS_A_SECOND: u8 = 1;
+const CHANGES_A_SECOND: u8 = 20;
+
+#[derive(Default)]
+pub(crate) struct Log {
+    refusals: Throttle,
+    changes: Throttle,
+}
+
+impl Log {
+    pub(crate) fn write(&self, event: &Event<'_>, now: Duration) {
+        match *event {
+            Event::Refused { resource, refusal, shadow, .. }
+                if tracing::enabled!(target: TARGET, tracing::Level::INFO)
+                    && self.refusals.admits(now, REFUSALS_A_SECOND) =>
+            {
+                let (rule, reason) = (refusal.rule(), refusal.reason().as_str());
+                tracing::info!(target: TARGET, ?resource, ?rule, reason, shadow, "refused (logged once a second at most)");
+            }
+            Event::Breaker { rule, state, .. } if self.changes.admits(now, CHANGES_A_SECOND) => {
+                tracing::warn!(target: TARGET, ?rule, ?state, "breaker changed state");
+            }
+            Event::Overload { rule, shedding, .. }
+                if self.changes.admits(now, CHANGES_A_SECOND) =>
+            {
+                tracing::warn!(target: TARGET, ?rule, shedding, "overload protection changed state");
+            }
+            Event::Reloaded { rules, .. } => {
+                tracing::info!(target: TARGET, rules, "rules replaced")
+            }
+            Event::ReloadFailed { error, .. } => {
+                tracing::error!(target: TARGET, ?error, "new rules were not loaded; the old ones stay in force");
+            }
+            Event::Cluster { error: None, .. } => {
+                tracing::info!(target: TARGET, "connected to Redis")
+            }
+            Event::Cluster { error: Some(error), .. } => {
+                tracing::error!(target: TARGET, ?error, "Redis is unreachable; cluster rules follow `on_outage`");
+            }
+            Event::MissingAddress { rule, .. } => {
+                tracing::error!(target: TARGET, ?rule, "{}", Reason::MissingAddress.default_message());
+            }
+            _ => {}
+        }
+    }
+}
+
+/// Lets a few lines through each second.
+///
+/// One word holds the second and the lines used in it, so the two change together.
+#[derive(Default)]
+struct Throttle(AtomicU64);
+
+impl Throttle {
+    fn admits(&self, now: Duration, per_second: u8) -> bool {
+        let first = now.as_secs() << 8;
+        let next = |used: u64| (used < first + u64::from(per_second)).then(|| used.max(first) + 1);
+        self.0.fetch_update(Relaxed, Relaxed, next).is_ok()
+    }
+}

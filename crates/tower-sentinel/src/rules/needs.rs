@@ -1,0 +1,54 @@
+//! Whether this program has what the rules name: features, extractors and a Redis.
+
+use tower_sentinel_core::rule::{Cost, Invalid, Key, RuleFile, RuleSet, ValidRule, hint};
+
+const HAS_REDIS: bool = cfg!(feature = "redis");
+const NO_REDIS: &str = "needs tower-sentinel's `redis` feature";
+
+fn require(holds: bool, field: &str, message: &str) -> Result<(), Invalid> {
+    if holds { Ok(()) } else { Err(Invalid::new(field, message)) }
+}
+
+pub(super) fn check_sections(file: &RuleFile) -> Result<(), Invalid> {
+    require(file.cluster.is_none() || HAS_REDIS, "cluster", NO_REDIS)?;
+    let Some(overload) = &file.overload else { return Ok(()) };
+    require(cfg!(feature = "overload"), "overload", "needs tower-sentinel's `overload` feature")?;
+    let host = [("overload.max_cpu", overload.max_cpu), ("overload.max_load", overload.max_load)];
+    host.iter().try_for_each(|(field, limit)| {
+        let is_readable = limit.is_none() || cfg!(any(target_os = "linux", target_os = "android"));
+        require(is_readable, field, "works only on Linux; use `adaptive = true`")
+    })
+}
+
+/// `keys` and `costs` are the names of the extractors.
+pub(super) fn check_rules(
+    set: &RuleSet,
+    has_url: bool,
+    keys: &[&str],
+    costs: &[&str],
+) -> Result<(), Invalid> {
+    let registered = |field: &str, name: &str, known: &[&str]| {
+        if known.contains(&name) {
+            return Ok(());
+        }
+        let hint = hint(name, known.iter().copied());
+        let fix = format!("register it with `Loader::{field}` before loading{hint}");
+        Err(Invalid::new(field, format_args!("no extractor is called {name:?}; {fix}")))
+    };
+    let check = |rule: &ValidRule| {
+        for part in rule.key_parts() {
+            if let Key::Custom(name) = part {
+                registered("key", name, keys)?;
+            }
+        }
+        if let Some(Cost::Custom(name)) = &rule.cost {
+            registered("cost", name, costs)?;
+        }
+        require(!rule.is_cluster() || HAS_REDIS, "cluster", NO_REDIS)?;
+        let no_url = "needs a Redis: set `redis` under [cluster], or $SENTINEL_REDIS_URL";
+        require(!rule.is_cluster() || has_url, "cluster", no_url)
+    };
+    set.rules.iter().enumerate().try_for_each(|(place, rule)| {
+        check(rule).map_err(|invalid| Invalid { rule: Some(place), ..invalid })
+    })
+}
