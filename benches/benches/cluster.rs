@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use tokio::task::JoinSet;
+use tower_sentinel::Sentinel;
 use tower_sentinel_benches::{now, quantile};
 use tower_sentinel_tests::redis_server::RedisServer;
 use tower_sentinel_tests::{layer, until};
@@ -52,12 +53,7 @@ async fn measure(name: &str, redis: &RedisServer, mut decide: impl AsyncFnMut(u3
 const FLOOD: Duration = Duration::from_millis(5250);
 
 /// Offers one node `rate` calls a second, and returns how many it admitted.
-async fn flood(url: &str, strategy: &str, rate: u32) -> usize {
-    let rules = format!(
-        "cluster = {{ redis = '{url}', timeout = '3s' }}\n[[rule]]\nresource = 'job'\ncluster = true\n{strategy}"
-    );
-    let sentinel = layer(&rules).handle();
-    until("all have joined", async || sentinel.stats().cluster.unwrap().nodes == 3).await;
+async fn flood(sentinel: &Sentinel, rate: u32) -> usize {
     let (mut ticks, mut calls) =
         (tokio::time::interval(Duration::from_secs(1) / rate), JoinSet::new());
     for _ in 0..(FLOOD * rate).as_secs() {
@@ -71,7 +67,16 @@ async fn flood(url: &str, strategy: &str, rate: u32) -> usize {
 }
 
 async fn measure_flood(name: &str, strategy: &str, urls: [String; 3], rates: [u32; 3]) {
-    let floods = urls.iter().zip(rates).map(|(url, rate)| flood(url, strategy, rate));
+    let nodes = urls.map(|url| {
+        layer(&format!(
+            "cluster = {{ redis = '{url}', timeout = '3s' }}\n[[rule]]\nresource = 'job'\ncluster = true\n{strategy}"
+        ))
+        .handle()
+    });
+    // Nodes learn of each other at different heartbeats, and the floods must begin together.
+    let has_joined = |node: &Sentinel| node.stats().cluster.unwrap().nodes == 3;
+    until("all have joined", async || nodes.iter().all(has_joined)).await;
+    let floods = nodes.iter().zip(rates).map(|(node, rate)| flood(node, rate));
     let admitted: usize = join_all(floods).await.into_iter().sum();
     println!("| {name} | {:.0} |", admitted as f64 / FLOOD.as_secs_f64());
 }

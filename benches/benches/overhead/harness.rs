@@ -3,7 +3,8 @@
 
 use std::hint::black_box;
 use std::pin::pin;
-use std::sync::Barrier;
+use std::sync::mpsc::{Sender, channel};
+use std::sync::{Arc, Barrier, LazyLock};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
@@ -18,30 +19,36 @@ const ROUND: Duration = Duration::from_millis(12);
 /// Runs so many calls on each of so many threads, and returns the nanoseconds that a call took.
 pub type Runner = Box<dyn FnMut(usize, usize) -> f64>;
 
+type Job = Box<dyn FnOnce() + Send>;
+
+/// They outlive the rounds, as a server's workers outlive its requests.
+static WORKERS: LazyLock<[Sender<Job>; 2]> = LazyLock::new(|| {
+    [(); 2].map(|()| {
+        let (jobs, queue) = channel::<Job>();
+        std::thread::spawn(move || queue.into_iter().for_each(|job| job()));
+        jobs
+    })
+});
+
 /// Each thread gets a clone of `call`, and passes it numbers that no earlier round has used.
 pub fn runner(call: impl FnMut(usize) + Clone + Send + 'static) -> Runner {
     let mut next = 0;
     Box::new(move |threads, calls| {
-        let start = Barrier::new(threads);
-        let times: Vec<f64> = std::thread::scope(|scope| {
-            let spawn = |_| {
-                let (mut call, start, first) = (call.clone(), &start, next);
-                next += calls;
-                scope.spawn(move || {
-                    start.wait();
-                    let began = now();
-                    (first..first + calls).for_each(&mut call);
-                    began.elapsed().as_nanos() as f64 / calls as f64
-                })
+        let (start, (report, times)) = (Arc::new(Barrier::new(threads)), channel());
+        for worker in &WORKERS[..threads] {
+            let (mut call, start, report, first) =
+                (call.clone(), Arc::clone(&start), report.clone(), next);
+            next += calls;
+            let job = move || {
+                start.wait();
+                let began = now();
+                (first..first + calls).for_each(&mut call);
+                report.send(began.elapsed().as_nanos() as f64 / calls as f64).unwrap();
             };
-            (0..threads)
-                .map(spawn)
-                .collect::<Vec<_>>()
-                .into_iter()
-                .map(|thread| thread.join().unwrap())
-                .collect()
-        });
-        times.iter().sum::<f64>() / threads as f64
+            worker.send(Box::new(job)).unwrap();
+        }
+        drop(report);
+        (0..threads).map(|_| times.recv().unwrap()).sum::<f64>() / threads as f64
     })
 }
 
