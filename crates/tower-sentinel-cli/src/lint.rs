@@ -10,10 +10,11 @@ pub(crate) fn warnings(set: &RuleSet) -> Vec<String> {
     let parse = |texts: &[String]| {
         texts.iter().filter_map(|text| text.parse().ok()).collect::<Vec<PathPattern>>()
     };
-    let (excluded, mut seen, mut warnings) = (parse(&set.http.exclude), HashSet::new(), Vec::new());
+    let (included, excluded) = (parse(&set.http.include), parse(&set.http.exclude));
+    let (mut seen, mut warnings) = (HashSet::new(), Vec::new());
     for rule in set.rules.iter().filter(|rule| rule.is_enabled()) {
         let is_repeat = !seen.insert(format!("{:?}", &***rule as &Rule));
-        let found = on_pattern(rule, &excluded)
+        let found = on_pattern(rule, &included, &excluded)
             .into_iter()
             .chain(on_amounts(rule))
             .chain(on_needs(rule, set));
@@ -23,30 +24,47 @@ pub(crate) fn warnings(set: &RuleSet) -> Vec<String> {
     warnings
 }
 
-fn on_pattern(rule: &ValidRule, excluded: &[PathPattern]) -> Option<String> {
-    let text = rule.pattern.to_string();
+fn on_pattern(
+    rule: &ValidRule,
+    included: &[PathPattern],
+    excluded: &[PathPattern],
+) -> Option<String> {
     match &rule.pattern {
-        Pattern::Name(name) if name.contains('/') && !name.contains(':') => {
-            Some(format!("is a plain name and matches no path; did you mean \"/{name}\"?"))
+        Pattern::Name(name) => {
+            let meant = meant_path(name)?;
+            Some(format!("is a plain name and matches no path; did you mean \"{meant}\"?"))
         }
-        Pattern::Path(_) => {
-            let (method, path) =
-                text.split_once(" /").map_or((Method::OTHER, text.clone()), |(method, rest)| {
-                    (Method::new(method), format!("/{rest}"))
-                });
-            if !path.contains(['{', '*'])
-                && excluded.iter().any(|pattern| pattern.matches(method, &path))
-            {
-                Some("is on an excluded path, and will never apply".to_owned())
-            } else {
-                (path.len() > 1 && path.ends_with('/')).then(|| {
-                    format!(
-                        "ends in a slash, and matches only that; for all below it write \"{path}*\""
-                    )
-                })
-            }
+        Pattern::Path(own) if excluded.iter().any(|it| it.covers(own)) => {
+            Some("is on an excluded path, and will never apply".to_owned())
+        }
+        Pattern::Path(own)
+            if !included.is_empty() && !included.iter().any(|it| it.overlaps(own)) =>
+        {
+            Some("is outside `include`, and will never apply".to_owned())
+        }
+        Pattern::Path(own) => {
+            let text = own.to_string();
+            let path = &text[text.find('/')?..];
+            (path.len() > 1 && path.ends_with('/')).then(|| {
+                format!(
+                    "ends in a slash, and matches only that; for all below it write \"{path}*\""
+                )
+            })
         }
         _ => None,
+    }
+}
+
+/// The pattern that a name looks like a slip for.
+fn meant_path(name: &str) -> Option<String> {
+    if let Some((_, url)) = name.split_once("://") {
+        return Some(url[url.find('/')?..].to_owned());
+    }
+    match name.split_once(' ') {
+        Some((method, path)) if Method::new(method) != Method::OTHER => {
+            Some(format!("{method} /{path}"))
+        }
+        _ => (name.contains('/') && !name.contains(':')).then(|| format!("/{name}")),
     }
 }
 
@@ -79,4 +97,39 @@ fn on_needs(rule: &ValidRule, set: &RuleSet) -> Vec<String> {
         .filter(|(applies, _)| *applies)
         .map(|(_, warning)| warning.to_owned())
         .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use tower_sentinel::Rules;
+    use tower_sentinel::internal::Validated;
+
+    #[test]
+    fn a_resource_that_no_request_can_reach_is_named() {
+        let http =
+            "http = { include = ['/api/*', '/health'], exclude = ['GET /api/{version}/docs/*'] }";
+        let cases = [
+            ("POST login", "\"POST /login\""),
+            ("https://shop.example/login", "\"/login\""),
+            ("pkg.Health/Check", "\"/pkg.Health/Check\""),
+            ("GET /api/v1/docs/{page}", "excluded"),
+            ("GET /api/v1/docs/*", "excluded"),
+            ("/admin/*", "outside"),
+            ("/api", "outside"),
+            ("/api/v1/docs/*", ""),
+            ("GET /api/v1/*", ""),
+            ("/{anything}", ""),
+            ("db.query", ""),
+        ];
+        for (resource, expected) in cases {
+            let text = format!(
+                "{http}\nrule = [{{ resource = '{resource}', window = {{ rate = '1/s' }} }}]"
+            );
+            let found = super::warnings(Rules::from_toml(&text).unwrap().set()).concat();
+            assert!(
+                found.contains(expected) && found.is_empty() == expected.is_empty(),
+                "{resource}: {found}"
+            );
+        }
+    }
 }

@@ -115,7 +115,7 @@ pub trait Call {
         false
     }
 
-    /// Whether it seems to have come through a proxy, though no proxy is trusted.
+    /// Whether its address seems to be that of a proxy, and not of the client behind it.
     fn is_from_untrusted_proxy(&self, http: &Http) -> bool {
         false
     }

@@ -131,10 +131,7 @@ impl Exchange {
                 || matches!(status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED)
                 || response.body().is_end_stream()
         };
-        if (is_short && !self.entry.ending().is_some_and(|it| it.with_body))
-            || outcome == Outcome::Cancelled
-            || has_no_body()
-        {
+        if (is_short && !self.entry.ending().is_some_and(|it| it.with_body)) || has_no_body() {
             return self.end(outcome);
         }
         self.entry.answered(outcome == Outcome::Failure);
@@ -149,8 +146,8 @@ impl Exchange {
         self.learn_name(headers);
         let failed = match self.classifier() {
             Some(classifier) => classifier.head_failed(status, headers),
-            // An inner timeout has dropped the call, as an outer one would.
-            None if status == StatusCode::REQUEST_TIMEOUT => return Outcome::Cancelled,
+            // An inner timeout has given up on the call.
+            None if status == StatusCode::REQUEST_TIMEOUT => true,
             None => {
                 status.is_server_error()
                     || (self.entry.ending().is_some_and(|it| it.is_grpc)

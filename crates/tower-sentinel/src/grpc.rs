@@ -40,14 +40,19 @@ fn is_served_as_grpc(request: RequestView<'_>, variant: &[u8]) -> bool {
         _ => false,
     };
     // A service is mounted under a wildcard, or method by method.
-    let is_plain_route = |template: &str| !template.contains("{*") && !names_a_method(template);
+    let is_plain_route = |template: &str| {
+        !names_a_method(if template.contains("{*") { request.path() } else { template })
+    };
     has_transport && !request.template().is_some_and(is_plain_route)
 }
 
-/// Whether a path ends like `/package.Service/Method`.
+/// Whether a path ends like `/package.Service/Method`, with at least one of the capitals.
 fn names_a_method(path: &str) -> bool {
-    let service = path.rsplit('/').nth(1).unwrap_or_default();
-    service.contains('.') || service.starts_with(|first: char| first.is_ascii_uppercase())
+    let mut names = path.rsplit('/');
+    let (method, service) = (names.next().unwrap_or_default(), names.next().unwrap_or_default());
+    let is_capital = |name: &str| name.starts_with(|first: char| first.is_ascii_uppercase());
+    service.rsplit('.').next().is_some_and(is_capital)
+        || (service.contains('.') && is_capital(method))
 }
 
 fn status(headers: &HeaderMap) -> Option<u16> {

@@ -75,7 +75,7 @@ impl Sentinel {
     /// old rules stay, and that is reported like any failed reload.
     pub fn replace(&self, rules: Rules) -> Result<(), RulesError> {
         let mut in_force = self.0.in_force.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Err(error) = self.0.peers.check(&in_force.set, &rules.set) {
+        if let Err(error) = self.check(&rules) {
             drop(in_force);
             self.0.engine.reload_failed(&error.to_string());
             return Err(error);
@@ -93,7 +93,7 @@ impl Sentinel {
 
     /// Whether [`replace`](Self::replace) would take these rules. It changes nothing.
     pub fn check(&self, rules: &Rules) -> Result<(), RulesError> {
-        self.0.peers.check(&self.0.engine.rules(), &rules.set)
+        self.0.peers.check(&self.0.engine.rules(), &rules.set, !self.0.hooks.resource.is_empty())
     }
 
     /// The rules in force.

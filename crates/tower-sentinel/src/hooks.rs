@@ -86,6 +86,10 @@ impl Hooks {
 pub(crate) struct Extractors(Vec<(Option<PathPattern>, Extractor)>);
 
 impl Extractors {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub(crate) fn add(&mut self, pattern: Option<PathPattern>, extractor: Extractor) {
         self.0.push((pattern, extractor));
         self.0.sort_by_key(|(pattern, _)| pattern.is_none());

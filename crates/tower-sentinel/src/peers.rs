@@ -27,28 +27,38 @@ impl Peers {
         }
     }
 
-    /// Refuses `new` if it adds a rule that no request so far could have satisfied.
-    pub(crate) fn check(&self, old: &RuleSet, new: &RuleSet) -> Result<(), RulesError> {
+    /// Refuses `new` if it adds a rule that no request so far could have satisfied. With
+    /// `has_names`, an extractor may give a request any name.
+    pub(crate) fn check(
+        &self,
+        old: &RuleSet,
+        new: &RuleSet,
+        has_names: bool,
+    ) -> Result<(), RulesError> {
         if self.0.load(Relaxed) != SOME_HAD_NONE {
             return Ok(());
         }
-        let known: std::collections::HashSet<_> = needing_peers(old).map(|rule| &rule.id).collect();
-        needing_peers(new).find(|rule| !known.contains(&rule.id)).map_or(Ok(()), |rule| {
-            let fix = Reason::MissingAddress.default_message();
-            Err(RulesError::new(fix).in_rule(Some(format!("{:?}", rule.id))))
-        })
+        let known: std::collections::HashSet<_> =
+            needing_peers(old, has_names).map(|rule| &rule.id).collect();
+        needing_peers(new, has_names).find(|rule| !known.contains(&rule.id)).map_or(
+            Ok(()),
+            |rule| {
+                let fix = Reason::MissingAddress.default_message();
+                Err(RulesError::new(fix).in_rule(Some(format!("{:?}", rule.id))))
+            },
+        )
     }
 }
 
 /// The rules that fail requests whose peer has no address.
-fn needing_peers(set: &RuleSet) -> impl Iterator<Item = &ValidRule> {
+fn needing_peers(set: &RuleSet, has_names: bool) -> impl Iterator<Item = &ValidRule> {
     let proxies = set.http.trusted_proxies.as_ref();
     let headers_suffice = proxies.is_some_and(|proxies| proxies.trusts_peer(None));
     set.rules.iter().map(|rule| &**rule).filter(move |rule| {
         let is_for_requests = match &rule.pattern {
-            Pattern::Any | Pattern::Path(_) => true,
-            Pattern::Regex { source, .. } => source.contains('/'),
-            Pattern::Host { .. } | Pattern::Name(_) => false,
+            Pattern::Any | Pattern::Path(_) | Pattern::Regex { .. } => true,
+            Pattern::Name(_) => has_names,
+            Pattern::Host { .. } => false,
         };
         let needs_peer =
             rule.needs_address() || (rule.needs_origin() && set.http.origin_header.is_some());

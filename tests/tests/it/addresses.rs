@@ -85,6 +85,9 @@ async fn a_reload_that_would_fail_every_request_is_refused() {
     until("the file is refused", async || sentinel.stats().reloads.failed == 3).await;
     assert_eq!(site.status("POST /login").await, 200);
 
+    let by_regex =
+        "rule = [{ resource = { regex = '.*' }, key = 'ip', window = { rate = '1/s' } }]";
+    assert!(sentinel.check(&rules(by_regex)).is_err());
     for harmless in ["shadow = true", "missing_key = 'skip'", "[http]\ntrusted_proxies = 'any'"] {
         assert!(sentinel.check(&rules(&format!("{LOGIN}{harmless}"))).is_ok(), "{harmless}");
     }
@@ -103,7 +106,8 @@ async fn a_preflight_skips_only_the_rules_whose_key_or_origin_it_cannot_carry() 
         (format!("key = 'header:x-api-key'\n{once}"), 200),
         (format!("key = ['ip', 'cookie:id']\n{once}"), 200),
         (format!("origin = {{ except = ['vip'] }}\n{once}"), 200),
-        ("access = { allow = ['billing'] }".to_owned(), 200),
+        ("access = { allow = ['billing'] }".to_owned(), 403),
+        ("origin = { except = ['vip'] }\naccess = { deny = ['127.0.0.1'] }".to_owned(), 403),
         ("access = { allow = ['10.0.0.0/8'] }".to_owned(), 403),
         (format!("key = 'header:origin'\n{once}"), 429),
         (format!("key = 'query:other'\n{once}"), 429),
@@ -135,11 +139,27 @@ async fn calls_that_lack_their_key_show_in_the_statistics_and_metrics() {
 }
 
 #[tokio::test]
+async fn a_list_that_sees_only_a_proxys_address_says_so_though_it_refuses_nobody() {
+    let layer = layer("rule = [{ resource = '*', access = { deny = ['192.0.2.1'] } }]");
+    let site = Site::serve(anything().layer(layer.clone()), false).await;
+    site.status("/").await;
+    assert!(!layer.handle().stats().rules[0].untrusted_proxy);
+    site.send(request("/").header("x-forwarded-for", "192.0.2.1"), "").await;
+    assert!(layer.handle().stats().rules[0].untrusted_proxy);
+}
+
+#[tokio::test]
 async fn a_rule_that_refuses_a_proxys_clients_as_one_says_so() {
     let cases = [
         ("", "x-forwarded-for", true),
         ("", "x-other", false),
         ("[http]\ntrusted_proxies = ['127.0.0.1']", "x-forwarded-for", false),
+        ("[http]\ntrusted_proxies = ['10.0.0.0/8']", "x-forwarded-for", true),
+        (
+            "[http]\ntrusted_proxies = 'any'\nclient_ip_header = 'x-real-ip'",
+            "x-forwarded-for",
+            true,
+        ),
     ];
     for (http, header, expected) in cases {
         let (layer, _) = frozen(&format!("{LOGIN}{http}"));

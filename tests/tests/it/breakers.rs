@@ -42,9 +42,11 @@ async fn a_route_that_hangs_under_a_timeout_layer_opens_it_and_a_hasty_timeout_d
         let layer =
             SentinelLayer::builder().clock(clock).build(Rules::from_toml(&on("*")).unwrap());
         let timeout = TimeoutLayer::with_status_code(StatusCode::REQUEST_TIMEOUT, ms(timeout));
-        let app = anything()
-            .route("/quick", get(async || tokio::time::sleep(ms(5)).await))
-            .route("/hang", get(pending::<()>));
+        let handler = async |mood: axum::extract::Path<String>| match mood.as_str() {
+            "hang" => pending().await,
+            _ => tokio::time::sleep(ms(5)).await,
+        };
+        let app = anything().route("/{mood}", get(handler));
         let app = match is_outside {
             true => app.layer(layer.clone()).layer(timeout),
             false => app.layer(timeout).layer(layer.clone()),

@@ -82,6 +82,46 @@ async fn the_route_that_was_matched_counts_as_well_as_the_path_that_was_sent() {
 }
 
 #[tokio::test]
+async fn a_caller_cannot_choose_a_path_key_by_spelling() {
+    let rules =
+        "rule = [{ resource = '/t/{tenant}/*', key = 'path:tenant', window = { rate = '1/h' } }]";
+    let routed = Router::new().route("/t/{tenant}/{*rest}", post(async || "ok"));
+    // A router reads the path as sent. Another service might read either, so those share a budget.
+    for (app, first_detour) in [(routed, 429), (anything(), 200)] {
+        let site = Site::serve(app.layer(frozen(rules).0), false).await;
+        for (path, expected) in [
+            ("/t/acme/x", 200),
+            ("/t/acme/..%2Fbeta%2Fx", first_detour),
+            ("/t/acme/..%2Fgamma%2Fx", 429),
+            ("/t/acme//x", 429),
+            ("/t/beta/x", 200),
+        ] {
+            assert_eq!(site.status(&format!("POST {path}")).await, expected, "{path}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn only_keys_matches_a_host_as_sent_or_in_its_usual_spelling() {
+    for (filter, host) in [("Shop.Example", "Shop.Example"), ("shop.example", "SHOP.example:443")] {
+        let (layer, _) = frozen(&format!(
+            "rule = [{{ resource = '*', key = 'header:host', only_keys = '{filter}', window = {{ rate = '1/h' }} }}]"
+        ));
+        let app = anything().layer(layer);
+        for (host, expected) in [(host, 200), (host, 429), ("other", 200), ("other", 200)] {
+            assert_eq!(status(&app, request("/").header("host", host)).await, expected, "{host}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_websocket_over_http2_counts_as_a_get() {
+    let app =
+        anything().layer(layer("rule = [{ resource = 'GET /ws', concurrency = { limit = 0 } }]"));
+    assert_eq!(status(&app, request("CONNECT /ws")).await, 429);
+}
+
+#[tokio::test]
 async fn a_nested_routers_own_part_of_the_path_is_no_spelling_of_it() {
     let (layer, _) = frozen(
         "rule = [{ resource = '/users', window = { rate = '0/s' } }, { resource = '/', window = { rate = '0/s' } }]",

@@ -29,12 +29,17 @@ async fn a_refusal_has_no_body_where_none_is_allowed() {
 
 #[tokio::test]
 async fn calling_a_plain_route_grpc_does_not_turn_its_403_into_a_200() {
-    let app = anything().route("/auth/check", post(async || "ok"));
+    let app = ["/auth/check", "/v1.0/check", "/all/{*rest}"]
+        .iter()
+        .fold(anything(), |app, route| app.route(route, post(async || "ok")));
     let app = app.layer(layer("rule = [{ resource = '*', access = { allow = ['staff'] } }]"));
     let cases = [
         ("/auth/check", "application/grpc", false, 403),
         ("/auth/check", "application/grpc", true, 403),
         ("/auth/check", "application/grpc-web", false, 403),
+        ("/v1.0/check", "application/grpc", true, 403),
+        ("/all/a/b", "application/grpc", true, 403),
+        ("/all/pkg.Service/Method", "application/grpc", true, 200),
         ("/pkg.Service/Method", "application/grpc", false, 403),
         ("/pkg.Service/Method", "application/grpcish", true, 403),
         ("/pkg.Service/Method", "application/grpc+proto", true, 200),

@@ -45,7 +45,6 @@ impl<'a, C: Call> Attempt<'a, C> {
         let caller = Caller {
             origin: if route.needs_origin { call.origin(&route.http) } else { None },
             address: if route.needs_address { call.ip(&route.http) } else { None },
-            is_preflight: route.needs_origin && call.is_preflight(),
         };
         Self { route, call, paths, caller, round, now }
     }
@@ -99,8 +98,11 @@ impl<'a, C: Call> Attempt<'a, C> {
             (charge.claim.key, is_wanted) =
                 self.key_reader(spec).read(&self.route.common.fingerprints, &mut lacks);
         }
-        if lacks.credential && self.call.is_preflight() {
+        if lacks.credential && self.is_excused(rule) {
             return false;
+        }
+        if spec.profile.needs_address {
+            self.note_proxy(rule);
         }
         let lists_lack_origin = spec.profile.needs_origin && self.caller.origin.is_none();
         let lists_lack_address = spec.profile.needs_address && self.caller.address.is_none();
@@ -108,7 +110,7 @@ impl<'a, C: Call> Attempt<'a, C> {
             return is_wanted;
         }
 
-        self.note(rule, !self.caller.is_preflight);
+        self.note(rule, !self.call.is_preflight());
         lacks.address |= spec.needs_origin()
             && self.caller.origin.is_none()
             && self.call.has_unverifiable_origin(&self.route.http);
@@ -128,6 +130,20 @@ impl<'a, C: Call> Attempt<'a, C> {
         is_error || !lacks.address
     }
 
+    /// A CORS preflight carries no credentials. Anyone can send one, so it excuses from a budget,
+    /// but not from a rule that only checks who is calling.
+    fn is_excused(&self, rule: &RouteRule) -> bool {
+        rule.commit != Commit::Never && self.call.is_preflight()
+    }
+
+    /// For a rule that goes by the client's address.
+    pub(super) fn note_proxy(&self, rule: &RouteRule) {
+        let flag = &rule.active.state.untrusted_proxy;
+        if !flag.load(Relaxed) && self.call.is_from_untrusted_proxy(&self.route.http) {
+            raise(flag);
+        }
+    }
+
     /// Counts a call that lacks what the rule goes by.
     fn note(&self, rule: &RouteRule, is_lacking: bool) {
         if is_lacking && self.round == Round::Arrival {
@@ -141,7 +157,7 @@ impl<'a, C: Call> Attempt<'a, C> {
         let is_subject = rule.role != Role::Count
             && spec.entrance.as_deref().is_none_or(|entrance| self.came_through(entrance))
             && spec.origin.as_ref().is_none_or(|origins| match origin {
-                None if self.caller.is_preflight => false,
+                None if self.is_excused(rule) => false,
                 None if self.call.has_unverifiable_origin(&self.route.http) => {
                     lacks.address = true;
                     true
@@ -207,6 +223,7 @@ impl<'a, C: Call> Attempt<'a, C> {
             paths: self.paths,
             route: self.route,
             rule,
+            is_verbatim: false,
         }
     }
 }

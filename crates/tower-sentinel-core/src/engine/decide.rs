@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::active::raise;
 use super::attempt::{Attempt, Round};
 use super::charge::{self, Charge, Charges, Verdict};
 use super::entry::{Entry, Record};
@@ -107,10 +106,8 @@ fn refuse(
         let mask = (!route.common.is_replay.load(Relaxed)).then_some((key >> 24) as u16);
         state.top_keys.count(key, || attempt.key_reader(spec).describe(mask));
     }
-    if rule.spec().is_some_and(|it| it.needs_address())
-        && attempt.call.is_from_untrusted_proxy(&route.http)
-    {
-        raise(&state.untrusted_proxy);
+    if rule.spec().is_some_and(|it| it.needs_address()) {
+        attempt.note_proxy(rule);
     }
     let is_gate = rule.spec().is_none();
     if is_gate && state.shedding_until.swap((now + SECOND).0, Relaxed) == 0 {

@@ -111,9 +111,12 @@ impl Record {
             self.answer(Some(now));
         }
         let Some(route) = self.route.take() else { return };
-        let progress = match self.is_answered {
-            true => Progress::Ended(self.outcome),
-            false => Progress::Dropped { after: route.common.timeline.elapsed(self.started, now) },
+        let progress = if self.is_answered {
+            Progress::Ended(self.outcome)
+        } else {
+            let is_asked = self.holds.iter().any(|hold| hold.interest == Interest::Everything);
+            let slowest = if is_asked { route.recorder.slowest(now) } else { None };
+            Progress::Dropped { after: route.common.timeline.elapsed(self.started, now), slowest }
         };
         self.holds.iter_mut().for_each(|hold| hold.tell(&route, progress, now));
         route.recorder.at(now).count(match self.outcome {

@@ -34,6 +34,8 @@ pub(super) struct KeyReader<'a, C> {
     pub(super) paths: &'a Spellings<'a>,
     pub(super) route: &'a Route,
     pub(super) rule: &'a ValidRule,
+    /// Values keep the spelling in which they were sent.
+    pub(super) is_verbatim: bool,
 }
 
 fn present(text: &str) -> KeyValue<'_> {
@@ -76,26 +78,40 @@ impl<'a, C: Call> KeyReader<'a, C> {
             },
             Key::Header(_) | Key::Query(_) | Key::Cookie(_) | Key::Custom(_) => {
                 match call.value(key) {
-                    KeyValue::Present(value) => KeyValue::Present(key.canonical(value)),
+                    KeyValue::Present(value) if !self.is_verbatim => {
+                        KeyValue::Present(key.canonical(value))
+                    }
                     other => other,
                 }
             }
         }
     }
 
-    /// The parameter that `find` picks from the rule's pattern, or else from the route's template,
-    /// in the plainest spelling of the path that fits.
+    /// The parameter that `find` picks from the rule's pattern, or else from the route's template.
     fn param(&self, find: impl Fn(&PathPattern) -> Option<usize>) -> KeyValue<'a> {
         let mut patterns = self.rule.pattern.path().into_iter().chain(&self.route.template);
-        let value = patterns.find_map(|pattern| {
-            let place = find(pattern)?;
-            let path = self.paths.plainest(|path| pattern.fits(path));
-            match pattern.segments[place] {
-                Segment::Rest(_) => path.splitn(place + 2, '/').nth(place + 1),
-                _ => segments(path)?.nth(place),
+        let Some((pattern, place)) = patterns.find_map(|it| Some((it, find(it)?))) else {
+            return KeyValue::Missing;
+        };
+        let (paths, sent) = (self.paths, self.paths.sent);
+        let plainest = paths.plainest(|path| pattern.fits(path));
+        let segment = |path: &'a str| segments(path)?.nth(place).map(decode);
+        let is_what_the_router_read = || {
+            let routed = self.call.target().template.and(self.route.template.as_ref());
+            let is_param =
+                |it: &PathPattern| matches!(it.segments.get(place), Some(Segment::Param(_)));
+            routed.is_some_and(|it| is_param(it) && it.fits(sent)) && pattern.fits(sent)
+        };
+        let value = match pattern.segments[place] {
+            Segment::Rest(_) => plainest.splitn(place + 2, '/').nth(place + 1).map(decode),
+            _ if paths.are_one() || is_what_the_router_read() => segment(sent),
+            // The service might read any spelling, so the caller must not get to choose.
+            _ if paths.iter().any(|it| pattern.fits(it) && segment(it) != segment(plainest)) => {
+                return KeyValue::Ambiguous;
             }
-        });
-        value.map_or(KeyValue::Missing, |text| KeyValue::Present(decode(text)))
+            _ => segment(plainest),
+        };
+        value.map_or(KeyValue::Missing, KeyValue::Present)
     }
 
     /// The key's fingerprint, and whether the rule wants a call with that key.
@@ -116,7 +132,10 @@ impl<'a, C: Call> KeyReader<'a, C> {
         let is_wanted = match &self.rule.key_filter {
             None => !is_missing || self.rule.missing_key != Some(MissingKey::Skip),
             Some(_) if is_missing || is_ambiguous => !is_missing,
-            Some(filter) => filter.is_match(self.text(|_, value| value.into()).as_bytes()),
+            Some(filter) => [false, true].into_iter().any(|is_verbatim| {
+                let text = Self { is_verbatim, ..*self }.text(|_, value| value.into());
+                filter.is_match(text.as_bytes())
+            }),
         };
         (fingerprint, is_wanted)
     }

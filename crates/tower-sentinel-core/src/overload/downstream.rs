@@ -261,7 +261,7 @@ impl Algorithm for Downstream {
     }
 
     fn undo(&self, route: &mut RouteLoad, claim: &Claim<'_>, ticket: Timestamp) {
-        self.observe(route, claim, ticket, Progress::Dropped { after: 0 });
+        self.observe(route, claim, ticket, Progress::Dropped { after: 0, slowest: None });
     }
 
     fn observe(
@@ -282,7 +282,7 @@ impl Algorithm for Downstream {
                 self.0.answered.fetch_add(1, Relaxed);
                 (!failed || is_slow(latency)).then_some((seconds(latency), failed))
             }
-            Progress::Dropped { after } => is_slow(after).then_some((seconds(after), true)),
+            Progress::Dropped { after, .. } => is_slow(after).then_some((seconds(after), true)),
             Progress::Ended(_) => None,
         };
         if let Some((latency, gave_up)) = sample {

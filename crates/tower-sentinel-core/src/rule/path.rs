@@ -7,8 +7,8 @@ use std::str::FromStr;
 use crate::value::text::{BadValue, bad, hint};
 
 #[rustfmt::skip]
-const METHODS: [&str; 17] = [
-    "GET", "POST", "PUT", "DELETE", "PATCH", "OPTIONS", "CONNECT", "TRACE", "QUERY", "PROPFIND",
+const METHODS: [&str; 16] = [
+    "GET", "POST", "PUT", "DELETE", "PATCH", "OPTIONS", "TRACE", "QUERY", "PROPFIND",
     "PROPPATCH", "MKCOL", "COPY", "MOVE", "LOCK", "UNLOCK", "REPORT",
 ];
 /// From GET to OPTIONS.
@@ -16,12 +16,13 @@ const COMMON_METHODS: u8 = 6;
 const MAX_PATTERN_BYTES: usize = 2048;
 const MAX_SEGMENTS: usize = 64;
 
-/// An HTTP method. HEAD counts as GET, and all invented methods are one.
+/// An HTTP method. HEAD counts as GET, and so does CONNECT, which opens a WebSocket over HTTP/2.
+/// All invented methods are one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Method(pub(crate) u8);
 
 impl Method {
-    /// GET or HEAD.
+    /// GET, HEAD or CONNECT.
     pub const GET: Self = Self(0);
     /// POST.
     pub const POST: Self = Self(1);
@@ -37,7 +38,7 @@ impl Method {
     #[inline]
     pub fn new(name: &str) -> Self {
         match name {
-            "GET" | "HEAD" => Self::GET,
+            "GET" | "HEAD" | "CONNECT" => Self::GET,
             "POST" => Self::POST,
             _ => METHODS
                 .iter()
@@ -126,6 +127,35 @@ impl PathPattern {
             }
         }
         actual.next().is_none()
+    }
+
+    /// Whether every request that fits `other` fits this too.
+    pub fn covers(&self, other: &Self) -> bool {
+        self.method.is_none_or(|own| other.method == Some(own))
+            && self.agrees_with(other, |pair| match pair {
+                (Segment::Rest(_), _) => Some(true),
+                (_, Segment::Rest(_)) | (Segment::Literal(_), Segment::Param(_)) => Some(false),
+                _ => None,
+            })
+    }
+
+    /// Whether some request may fit both.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        self.method.zip(other.method).is_none_or(|(own, theirs)| own == theirs)
+            && self.agrees_with(other, |pair| {
+                matches!(pair, (Segment::Rest(_), _) | (_, Segment::Rest(_))).then_some(true)
+            })
+    }
+
+    /// Compares segments in turn, until two literals differ or `settle` gives the answer.
+    fn agrees_with(&self, other: &Self, settle: fn((&Segment, &Segment)) -> Option<bool>) -> bool {
+        let answer = self.segments.iter().zip(&other.segments).find_map(|pair| match pair {
+            (Segment::Literal(own), Segment::Literal(theirs)) => {
+                (decode(own) != decode(theirs)).then_some(false)
+            }
+            _ => settle(pair),
+        });
+        answer.unwrap_or(self.segments.len() == other.segments.len())
     }
 
     /// Each parameter's name and place.

@@ -103,9 +103,10 @@ impl ValidRule {
 
     fn check_key(&self) -> Result<(), Invalid> {
         if self.key.is_none() {
+            let is_by_caller = self.needs_address() || self.needs_origin();
             let keyed = [
                 ("overrides", self.overrides.is_some()),
-                ("missing_key", self.missing_key.is_some() && !self.profile.needs_address),
+                ("missing_key", self.missing_key.is_some() && !is_by_caller),
                 ("only_keys", self.only_keys.is_some()),
                 ("max_keys", self.max_keys.is_some()),
             ];

@@ -200,6 +200,11 @@ impl Histogram {
         None
     }
 
+    /// No time in it is longer.
+    pub(super) fn slowest(&self) -> Option<Nanos> {
+        self.bins.iter().rposition(|count| *count > 0).map(upper_bound)
+    }
+
     pub(super) fn minus(&self, earlier: &Self) -> Self {
         Self {
             bins: std::array::from_fn(|bin| self.bins[bin] - earlier.bins[bin]),

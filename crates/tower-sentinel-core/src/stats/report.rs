@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::{Serialize, Serializer};
 
 use super::counters::{Counts, Histogram};
+use crate::time::Nanos;
 
 fn milliseconds<S: Serializer>(time: &Option<Duration>, serializer: S) -> Result<S::Ok, S::Error> {
     time.map(|time| time.as_micros() as f64 / 1000.0).serialize(serializer)
@@ -78,6 +79,8 @@ pub struct Second {
     /// The 99th percentile of latency.
     #[serde(rename = "p99_ms", serialize_with = "milliseconds")]
     pub p99: Option<Duration>,
+    #[serde(skip)]
+    pub(super) slowest: Option<Nanos>,
 }
 
 /// One rule's figures. They last as long as the rule keeps its identity.
@@ -110,8 +113,8 @@ pub struct RuleStats {
     pub shedding: bool,
     /// Whether it has needed a client's address and got none.
     pub missing_address: bool,
-    /// Whether it has refused by the address of what looks like a proxy, with no `trusted_proxies`
-    /// set. All the proxy's clients then count as one.
+    /// Whether it has refused, or checked a list, by the address of what looks like a proxy. All
+    /// its clients then count as one: see `trusted_proxies` and `client_ip_header`.
     pub untrusted_proxy: bool,
     /// Calls that lacked the key, origin or address that it goes by.
     pub missing_key: u64,

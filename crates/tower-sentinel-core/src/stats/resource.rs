@@ -76,7 +76,7 @@ impl Ring {
             let (counts, latency) =
                 (base.0.minus(self.second_base.0), base.1.minus(&self.second_base.1));
             let [p50, p99] = [0.5, 0.99].map(|share| latency.quantile(share));
-            self.history.push_back(Second { at, counts, p50, p99 });
+            self.history.push_back(Second { at, counts, p50, p99, slowest: latency.slowest() });
             self.second_base = base;
         }
         while self.history.front().is_some_and(|second| second.at + HISTORY_SECONDS < this_second) {
@@ -161,6 +161,15 @@ impl Recorder {
             self.resource.turn(&self.counters, now, self.shape);
         }
         &self.counters
+    }
+
+    /// No answer has taken longer in the last minute, on any thread.
+    #[cold]
+    pub(crate) fn slowest(&self, now: Timestamp) -> Option<Nanos> {
+        let mut ring = self.resource.ring.lock();
+        ring.catch_up(now, self.shape);
+        let this_second = Histogram::of(ring.counters()).minus(&ring.second_base.1).slowest();
+        ring.history.iter().filter_map(|second| second.slowest).chain(this_second).max()
     }
 }
 

@@ -127,11 +127,7 @@ impl Algorithm for AccessLists {
         if self.deny.holds(caller) {
             return Err(DENIED);
         }
-        // A preflight cannot carry the origin that the request after it will.
-        let is_unjudged = |allow: &List| {
-            caller.is_preflight && caller.origin.is_none() && !allow.origins.is_empty()
-        };
-        let unmet = self.allow.as_ref().filter(|allow| !allow.holds(caller) && !is_unjudged(allow));
+        let unmet = self.allow.as_ref().filter(|allow| !allow.holds(caller));
         let turns_on_address =
             || unmet.into_iter().chain([&self.deny]).any(|list| !list.ranges.is_empty());
         if claim.requires_address && caller.address.is_none() && turns_on_address() {

@@ -84,7 +84,6 @@ pub(crate) enum Commit {
 pub(crate) struct Caller<'a> {
     pub(crate) origin: Option<Cow<'a, str>>,
     pub(crate) address: Option<IpAddr>,
-    pub(crate) is_preflight: bool,
 }
 
 /// One call, as one rule sees it.
@@ -115,7 +114,7 @@ impl Claim<'_> {
             key,
             cost,
             thread: 0,
-            caller: &Caller { origin: None, address: None, is_preflight: false },
+            caller: &Caller { origin: None, address: None },
             requires_address: false,
             priority: Priority::Normal,
             warmth: 1.0,
@@ -174,9 +173,16 @@ pub enum Outcome {
 /// What becomes of an admitted call: `Answered` and then `Ended`, or else `Dropped`.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Progress {
-    Answered { latency: Nanos, outcome: Outcome },
+    Answered {
+        latency: Nanos,
+        outcome: Outcome,
+    },
     Ended(Outcome),
-    Dropped { after: Nanos },
+    Dropped {
+        after: Nanos,
+        /// No answer on its route has taken longer in the last minute, if there was one.
+        slowest: Option<Nanos>,
+    },
 }
 
 /// What a strategy wants to hear about a call.

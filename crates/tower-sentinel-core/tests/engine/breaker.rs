@@ -99,9 +99,9 @@ fn giving_up(rig: &Rig, milliseconds: u64) -> BreakerState {
 }
 
 #[test]
-fn a_call_that_is_dropped_long_after_answers_usually_come_has_failed() {
+fn a_call_that_is_dropped_later_than_any_answer_has_come_has_failed() {
     for (usual, in_a_hurry, timed_out) in
-        [(Some(5), 40, 41), (Some(700), 1400, 1401), (None, 1000, 1001)]
+        [(Some(5), 40, 41), (Some(300), 384, 385), (None, 1000, 1001)]
     {
         let rig = breaker(RATIO);
         usual.into_iter().for_each(|usual| _ = taking(&rig, usual));
@@ -113,10 +113,36 @@ fn a_call_that_is_dropped_long_after_answers_usually_come_has_failed() {
 fn one_slow_answer_excuses_drops_for_a_while_and_not_for_ever() {
     let rig = breaker("max_errors = 9");
     taking(&rig, 900);
-    (0..20).for_each(|_| _ = taking(&rig, 5));
+    (0..5000).for_each(|_| _ = taking(&rig, 5));
     assert_eq!(giving_up(&rig, 100), Closed);
-    (0..200).for_each(|_| _ = taking(&rig, 5));
+    taking(rig.after(ms(40_000)), 5);
     assert_eq!(giving_up(&rig, 100), Open);
+}
+
+#[test]
+fn a_quick_routes_answers_do_not_make_a_slow_ones_callers_look_timed_out() {
+    let rig = Rig::new(&format!(
+        "http = {{ routes = ['/', '/ping'] }}\nrule = [{{ name = 'r', resource = '*', breaker = {{ {RATIO} }} }}]"
+    ));
+    rig.enter(&get("/ping")).answered(false);
+    assert_eq!(giving_up(&rig, 60), Closed);
+}
+
+#[test]
+fn a_whole_window_of_drops_with_no_answer_opens_it_however_short_the_timeout() {
+    for (usual, timeout, expected) in
+        [(None, 500, Open), (Some(490), 500, Open), (None, 40, Closed)]
+    {
+        let rig = breaker(RATIO);
+        usual.into_iter().for_each(|usual| _ = taking(&rig, usual));
+        assert!((0..10_000 / timeout).all(|_| giving_up(&rig, timeout) == Closed));
+        assert_eq!(giving_up(&rig, timeout), expected);
+    }
+    let rig = breaker(RATIO);
+    for _ in 0..10 {
+        taking(&rig, 900);
+        assert!((0..10).all(|_| giving_up(&rig, 500) == Closed));
+    }
 }
 
 #[test]

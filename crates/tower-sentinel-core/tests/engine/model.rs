@@ -39,12 +39,10 @@ struct State {
     in_flight: u64,
     errors: u64,
     is_open: bool,
-    /// In nanoseconds.
-    slowest: Option<u64>,
 }
 
 enum Live {
-    Running(Entry, u64, Vec<(Budget, u64)>),
+    Running(Entry, bool, u64, Vec<(Budget, u64)>),
     Queued(Box<Waiting>, Request, u64, Vec<(Budget, u64)>),
 }
 
@@ -54,6 +52,8 @@ struct Model {
     rules: Vec<(usize, Identity, u64)>,
     lifetimes: usize,
     states: HashMap<Budget, State>,
+    /// On each of the two routes. No run lasts the minute that would forget it.
+    slowest: [Option<u64>; 2],
 }
 
 fn text(rules: &[(Identity, u64)]) -> String {
@@ -75,7 +75,10 @@ fn text(rules: &[(Identity, u64)]) -> String {
             if keyed { "key = 'origin'," } else { "" }
         )
     };
-    format!("rule = [{}]", rules.iter().map(rule).collect::<String>())
+    format!(
+        "http = {{ routes = ['/a', '/b'] }}\nrule = [{}]",
+        rules.iter().map(rule).collect::<String>()
+    )
 }
 
 impl Model {
@@ -135,15 +138,17 @@ impl Model {
         Some(wait)
     }
 
-    fn end(&mut self, budgets: &[(Budget, u64)], began: u64, failed: Option<bool>) {
-        let took = (self.now - began) * 1_000_000;
+    fn end(&mut self, budgets: &[(Budget, u64)], on_a: bool, began: u64, failed: Option<bool>) {
+        let (took, slowest) = (self.now - began, &mut self.slowest[usize::from(on_a)]);
+        if failed.is_some() {
+            *slowest = Some(took).max(*slowest);
+        }
+        // The statistics know a time to its bin: 1, 1.5, 2, 3, 4, 6 ms and so on.
+        let mut bins = (1..20).flat_map(|doublings| [1 << doublings, 3 << (doublings - 1)]);
+        let patience = slowest.and_then(|it| bins.find(|bin| *bin >= it)).unwrap_or(1000).max(40);
         for (budget, amount) in budgets {
             let state = self.states.entry(*budget).or_default();
             state.in_flight -= 1;
-            let patience = state.slowest.map_or(1_000_000_000, |it| (2 * it).max(40_000_000));
-            if failed == Some(false) {
-                state.slowest = Some(state.slowest.map_or(0, |it| it - it / 64).max(took));
-            }
             let failed = failed.or((took > patience).then_some(true));
             state.errors += u64::from(failed == Some(true));
             state.is_open |=
@@ -192,17 +197,17 @@ proptest! {
                     let budgets: Vec<_> = applying.map(|&(life, identity, amount)| ((life, identity, if identity.2 { origin } else { 0 }), amount)).collect();
                     let call = Request { origin: Some(origin.to_string()), ..get(if on_a { "/a" } else { "/b" }) };
                     match (rig.engine.decide(&call), model.arrive(&budgets)) {
-                        (Decision::Pass(entry), Some(0)) => live.push(Live::Running(entry, model.now, budgets)),
+                        (Decision::Pass(entry), Some(0)) => live.push(Live::Running(entry, on_a, model.now, budgets)),
                         (Decision::Wait(waiting), Some(wait)) if waiting.remaining() == ms(wait) => live.push(Live::Queued(waiting, call, model.now + wait, budgets)),
                         (Decision::Refuse(_), None) => {}
                         (_, expected) => prop_assert!(false, "the model says {:?}", expected),
                     }
                 }
                 Step::End { which, .. } | Step::Cancel(which) if !live.is_empty() => {
-                    if let Live::Running(mut entry, began, budgets) = live.remove(which % live.len()) {
+                    if let Live::Running(mut entry, on_a, began, budgets) = live.remove(which % live.len()) {
                         let failed = if let Step::End { failed, .. } = step { Some(failed) } else { None };
                         failed.into_iter().for_each(|failed| entry.answered(failed));
-                        model.end(&budgets, began, failed);
+                        model.end(&budgets, on_a, began, failed);
                     }
                 }
                 Step::Pass(time) => {
@@ -213,7 +218,7 @@ proptest! {
                             Live::Queued(waiting, call, due, budgets) if due <= model.now => {
                                 let entry = rig.resume_as(&call, waiting).ok();
                                 prop_assert_eq!(entry.is_some(), model.take_permits(&budgets));
-                                live.extend(entry.map(|entry| Live::Running(entry, model.now, budgets)));
+                                live.extend(entry.map(|entry| Live::Running(entry, call.path == "/a", model.now, budgets)));
                             }
                             other => live.push(other),
                         }

@@ -128,8 +128,8 @@ impl Call for HttpCall<'_> {
     }
 
     fn is_from_untrusted_proxy(&self, http: &Http) -> bool {
-        http.trusted_proxies.is_none()
-            && self.peer().is_some_and(|peer| client::looks_like_proxy(peer, self.view.headers()))
+        let is_proxy = |peer: &IpAddr| client::looks_like_proxy(*peer, self.view.headers());
+        self.peer().filter(is_proxy).is_some_and(|peer| self.ip(http) == Some(peer))
     }
 
     /// One with credentials or a body is no browser's.

@@ -53,7 +53,7 @@ fn a_key_whose_permits_are_all_back_is_reclaimed() {
     };
     limiter.take(&claim).unwrap();
     assert_eq!(keys_after_tidying(), 1);
-    limiter.observe(&claim, claim.now, Progress::Dropped { after: 0 });
+    limiter.observe(&claim, claim.now, Progress::Dropped { after: 0, slowest: None });
     assert_eq!(keys_after_tidying(), 0);
 }
 

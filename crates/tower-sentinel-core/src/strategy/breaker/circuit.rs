@@ -14,7 +14,7 @@ use crate::time::{MILLISECOND, Nanos, SECOND, Timestamp};
 const SLICES: u64 = 20;
 /// Whoever gives up sooner than this was in a hurry, however quick the service is.
 const LEAST_PATIENCE: Nanos = 40 * MILLISECOND;
-/// Until a call has been answered, nobody knows how long one may take.
+/// On a route with no recent answer, nobody knows how long one may take.
 const FIRST_PATIENCE: Nanos = SECOND;
 /// Each good answer takes one part in this many off the slowest that is remembered.
 const FORGETTING: Nanos = 64;
@@ -44,6 +44,8 @@ pub(crate) struct Circuit {
     sum: Calls,
     /// The latency of the slowest recent good answer.
     slowest: Option<Nanos>,
+    /// When the first and the last of the calls were dropped that have followed the last answer.
+    silence: Option<(Timestamp, Timestamp)>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -94,9 +96,9 @@ impl Circuit {
             Self { phase, since: now.max(self.since), slowest: self.slowest, ..Self::default() };
     }
 
-    /// A call with no answer after this long has hung, and whoever drops it has timed it out.
-    fn patience(&self) -> Option<Nanos> {
-        self.slowest.map(|slowest| slowest.saturating_mul(2).max(LEAST_PATIENCE))
+    /// A call that reports nothing after this long may have hung.
+    fn patience(&self) -> Nanos {
+        self.slowest.map_or(0, |slowest| slowest.saturating_mul(2)).max(LEAST_PATIENCE)
     }
 }
 
@@ -157,13 +159,28 @@ impl CircuitBreaker {
             Progress::Ended(outcome) => {
                 Some(Calls::one(outcome == Outcome::Failure && minds_errors, false))
             }
-            Progress::Dropped { after } => {
+            Progress::Dropped { after, slowest } => {
+                let is_silent = circuit.silence.is_some_and(|it| it.1 - it.0 >= self.window);
                 // Not for a probe, or callers could keep the breaker open by hanging up.
                 let has_hung = matches!(circuit.phase, Phase::Closed)
-                    && after > circuit.patience().unwrap_or(FIRST_PATIENCE);
+                    && after > LEAST_PATIENCE
+                    && (after > slowest.unwrap_or(FIRST_PATIENCE) || is_silent);
                 Some(Calls::one(has_hung && minds_errors, after > self.slow_above))
                     .filter(|call| call.is_bad())
             }
+        }
+    }
+
+    /// A timeout may be no longer than answers have taken. It shows when calls are dropped for a
+    /// whole window, with no long pause, and none is answered.
+    fn track_silence(&self, circuit: &mut Circuit, progress: Progress, now: Timestamp) {
+        match progress {
+            Progress::Answered { .. } => circuit.silence = None,
+            Progress::Dropped { after, .. } if after > LEAST_PATIENCE => {
+                let unbroken = circuit.silence.filter(|(_, last)| now - *last < self.window / 2);
+                circuit.silence = Some((unbroken.map_or(now, |(first, _)| first), now));
+            }
+            Progress::Dropped { .. } | Progress::Ended(_) => {}
         }
     }
 
@@ -244,7 +261,7 @@ impl Algorithm for CircuitBreaker {
     }
 
     fn undo(&self, circuit: &mut Circuit, claim: &Claim<'_>, ticket: Timestamp) {
-        self.observe(circuit, claim, ticket, Progress::Dropped { after: 0 });
+        self.observe(circuit, claim, ticket, Progress::Dropped { after: 0, slowest: None });
     }
 
     fn observe(
@@ -255,19 +272,19 @@ impl Algorithm for CircuitBreaker {
         progress: Progress,
     ) -> Interest {
         self.advance(circuit, claim.now);
+        self.track_silence(circuit, progress, claim.now);
         let (verdict, is_current) = (self.verdict(circuit, progress), ticket >= circuit.since);
         if let Progress::Answered { latency, outcome } = progress
             && outcome != Outcome::Failure
         {
-            let may_have_hung = outcome == Outcome::Unreported
-                && latency > circuit.patience().unwrap_or(LEAST_PATIENCE);
+            let may_have_hung = outcome == Outcome::Unreported && latency > circuit.patience();
             match &mut circuit.phase {
                 _ if may_have_hung && !is_current => {}
                 Phase::HalfOpen(probes)
                     if may_have_hung && verdict.is_none() && probes.late < LATE_PROBES =>
                 {
                     probes.late += 1;
-                    probes.note(ticket, Progress::Dropped { after: latency });
+                    probes.note(ticket, Progress::Dropped { after: latency, slowest: None });
                     return Interest::Nothing;
                 }
                 _ => {
@@ -312,7 +329,9 @@ impl Algorithm for CircuitBreaker {
     fn is_idle(&self, circuit: &Circuit, now: Timestamp) -> bool {
         let forgotten_at = match circuit.phase {
             Phase::Closed => {
-                circuit.slices.back().map(|(newest, _)| *newest + self.window).unwrap_or_default()
+                let newest = circuit.slices.back().map(|(newest, _)| *newest);
+                let dropped = circuit.silence.map(|(_, last)| last);
+                newest.max(dropped).map(|last| last + self.window).unwrap_or_default()
             }
             Phase::Open => circuit.since + self.open_for + self.window + 3600 * SECOND,
             Phase::HalfOpen(probes) => {
