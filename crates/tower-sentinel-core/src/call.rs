@@ -150,6 +150,11 @@ pub trait Call {
         None
     }
 
+    /// Tells apart the async runtimes that serve calls.
+    fn runtime(&self) -> u64 {
+        0
+    }
+
     /// A custom check's objection.
     fn veto(&self) -> Option<Refusal> {
         None

@@ -5,22 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
-use serde::Serialize;
 
+use crate::breaker_state::BreakerState;
 use crate::refusal::Refusal;
+use crate::stats::KeyStats;
 use crate::time::Timestamp;
-
-/// The state of a breaker.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum BreakerState {
-    /// Calls pass.
-    Closed,
-    /// Only probes pass.
-    HalfOpen,
-    /// Calls are refused.
-    Open,
-}
 
 /// Something that a listener may want to know.
 #[derive(Clone, Copy, Debug)]
@@ -63,6 +52,14 @@ pub enum Event<'a> {
         rule: &'a str,
         /// Whether it sheds now.
         shedding: bool,
+        /// Whether it only would.
+        shadow: bool,
+        /// What the gate sees, and its limit, in words. Empty if it has nothing to add.
+        evidence: &'a str,
+        /// The resources shed most since it started.
+        resources: &'a [KeyStats],
+        /// The clients shed most since it started.
+        clients: &'a [KeyStats],
     },
     /// The connection to Redis was made or lost.
     #[non_exhaustive]

@@ -30,6 +30,7 @@ macro_rules! opaque_debug {
 }
 
 mod address;
+mod breaker_state;
 mod call;
 mod clock;
 mod engine;
@@ -48,10 +49,11 @@ mod time;
 mod timeline;
 mod value;
 
+pub use breaker_state::BreakerState;
 pub use call::{Call, Direction, Entrance, KeyValue, Target};
 pub use clock::Clock;
 pub use engine::{Decision, Ending, Engine, Entry, Waiting};
-pub use event::{BreakerState, Event, Listener};
+pub use event::{Event, Listener};
 pub use matching::Spellings;
 pub use refusal::{Balance, Reason, Refusal};
 pub use store::cluster;

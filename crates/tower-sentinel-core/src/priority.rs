@@ -8,14 +8,3 @@ pub(crate) enum Priority {
     Last,
     Never,
 }
-
-impl Priority {
-    /// Multiplies the delay that is put up with.
-    pub(crate) fn patience(self) -> f64 {
-        match self {
-            Self::First => 0.5,
-            Self::Normal => 1.0,
-            Self::Last | Self::Never => 2.0,
-        }
-    }
-}

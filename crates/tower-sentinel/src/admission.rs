@@ -3,7 +3,7 @@
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use tokio::time::Sleep;
+use tokio::time::{Instant, Sleep, sleep_until};
 use tower_sentinel_core::{Decision, Entry, Refusal, Waiting};
 
 #[derive(Debug)]
@@ -25,8 +25,12 @@ impl Admission {
     ) -> Poll<Result<Entry, Refusal>> {
         while let Some(waiting) = &self.waiting {
             ready!(waiting.poll(context.waker()).unwrap_or_else(|| {
-                let start = || Box::pin(tokio::time::sleep(waiting.remaining()));
-                self.timer.get_or_insert_with(start).as_mut().poll(context)
+                let due = Instant::now() + waiting.remaining();
+                let timer = self.timer.get_or_insert_with(|| Box::pin(sleep_until(due)));
+                if due < timer.deadline() {
+                    timer.as_mut().reset(due);
+                }
+                timer.as_mut().poll(context)
             }));
             match self.waiting.take().map(&resume) {
                 Some(Decision::Pass(entry)) => return Poll::Ready(Ok(entry)),

@@ -45,9 +45,9 @@ impl Checkpoint {
     /// Not generic, so that the engine is compiled once for all services.
     fn decide_on(&self, view: RequestView<'_>) -> Decision {
         let (shared, call) = (&*self.sentinel.0, self.call(view));
-        #[cfg(feature = "overload")]
-        shared.probes.note_request();
         if view.is_inbound() {
+            #[cfg(feature = "overload")]
+            shared.probes.note_request();
             shared.peers.note(|| call.peer().is_some());
         }
         shared.engine.decide(&call)

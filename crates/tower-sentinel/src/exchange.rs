@@ -194,6 +194,7 @@ impl Exchange {
             );
             return if failed { self.end(Outcome::Failure) } else { self.on_sent(true) };
         }
+        self.entry.flowing();
         let sent = frame.data_ref().map_or(0, |data| data.len() as u64);
         self.unsent = self.unsent.saturating_sub(sent);
         let is_over = is_last();

@@ -85,8 +85,8 @@ pub use view::{Deadline, RequestView};
 pub mod rule {
     pub use tower_sentinel_core::rule::strategies::*;
     pub use tower_sentinel_core::rule::{
-        BadValue, Cluster, Cost, Http, Key, Keys, MissingKey, Network, OnOutage, Origins, Overflow,
-        Overload, Override, Period, Rate, RedisUrls, Resource, Rule, Scope, Statistics,
+        BadValue, Cluster, Cost, FairBy, Http, Key, Keys, MissingKey, Network, OnOutage, Origins,
+        Overflow, Overload, Override, Period, Rate, RedisUrls, Resource, Rule, Scope, Statistics,
         TrustedProxies, WarmUp,
     };
 }

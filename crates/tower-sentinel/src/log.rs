@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use tower_sentinel_core::stats::KeyStats;
 use tower_sentinel_core::{Event, Reason};
 
 const TARGET: &str = "tower_sentinel";
@@ -28,10 +29,13 @@ impl Log {
             Event::Breaker { rule, state, .. } if self.changes.admits(now, CHANGES_A_SECOND) => {
                 tracing::warn!(target: TARGET, ?rule, ?state, "breaker changed state");
             }
-            Event::Overload { rule, shedding, .. }
+            Event::Overload { rule, shedding, shadow, evidence, resources, clients, .. }
                 if self.changes.admits(now, CHANGES_A_SECOND) =>
             {
-                tracing::warn!(target: TARGET, ?rule, shedding, "overload protection changed state");
+                let names =
+                    |top: &[KeyStats]| top.iter().map(|it| it.key.clone()).collect::<Vec<_>>();
+                let (resources, clients) = (names(resources), names(clients));
+                tracing::warn!(target: TARGET, ?rule, shedding, shadow, evidence, ?resources, ?clients, "overload protection changed state");
             }
             Event::Reloaded { rules, .. } => {
                 tracing::info!(target: TARGET, rules, "rules replaced")

@@ -101,7 +101,7 @@ const RULES: [Metric<RuleStats>; 10] = [
     }),
 ];
 
-const ENGINE: [Metric<Stats>; 10] = [
+const ENGINE: [Metric<Stats>; 12] = [
     ("sentinel_reloads", "Times that new rules took effect.", Counter, |it| {
         count(it.reloads.applied)
     }),
@@ -116,6 +116,18 @@ const ENGINE: [Metric<Stats>; 10] = [
         "How long a new task waits for the runtime.",
         Gauge,
         |it| it.overload.scheduler_delay.map(|delay| delay.as_secs_f64()),
+    ),
+    (
+        "sentinel_downstream_limit",
+        "How many calls outside their routes' windows may be in flight, while there is a limit.",
+        Gauge,
+        |it| it.overload.downstream.as_ref().map(|lane| lane.limit as f64),
+    ),
+    (
+        "sentinel_downstream_slowdown_ratio",
+        "How many times longer than usual those calls take.",
+        Gauge,
+        |it| it.overload.downstream.as_ref()?.slowdown,
     ),
     ("sentinel_cpu_ratio", "The share of the CPU quota in use.", Gauge, |it| it.overload.cpu),
     ("sentinel_load_average", "The one-minute load average.", Gauge, |it| it.overload.load),

@@ -51,7 +51,7 @@ impl Clock for TokioClock {
 }
 
 #[tokio::test(start_paused = true)]
-async fn queued_requests_reach_the_handler_in_order_and_on_time_and_dropped_ones_never() {
+async fn queued_requests_reach_the_handler_in_order_and_on_time_and_dropped_ones_leave_no_gap() {
     let (start, handled) = (Instant::now(), Arc::new(Mutex::new(Vec::new())));
     let rules =
         Rules::from_toml("rule = [{ resource = '*', queue = { rate = '3/s', max_wait = '20s' } }]")
@@ -68,7 +68,7 @@ async fn queued_requests_reach_the_handler_in_order_and_on_time_and_dropped_ones
         Request::builder().extension(Deadline((start + ms(1000)).into_std())).body(9).unwrap();
     assert_eq!(service.call(hurried).now_or_never().unwrap().unwrap().status(), 429);
     join_all(calls).await;
-    assert_eq!(*handled.lock().unwrap(), [(0, 0), (1, 334), (3, 1000), (4, 1334)]);
+    assert_eq!(*handled.lock().unwrap(), [(0, 0), (1, 334), (3, 667), (4, 1000)]);
 }
 
 #[tokio::test]

@@ -6,6 +6,8 @@ use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::task::{Wake, Waker};
 use std::time::Duration;
 
 use http::{Request, Uri};
@@ -33,7 +35,19 @@ enum Verdict {
 
 enum Pending {
     End { entry: Entry, failed: bool },
-    Resume { waiting: Box<Waiting>, wait: Duration, arrival: Arrival },
+    Resume { waiting: Box<Waiting>, since: Duration, arrival: Arrival },
+}
+
+/// By time, then ends before resumptions, then by the order in which they were scheduled.
+type Order = (Duration, bool, u64);
+
+/// Says that a wait may end sooner than it was scheduled to, as when a permit is handed on.
+struct Alarm(Order, Sender<Order>);
+
+impl Wake for Alarm {
+    fn wake(self: Arc<Self>) {
+        let _ = self.1.send(self.0);
+    }
 }
 
 #[derive(Default)]
@@ -57,8 +71,8 @@ pub(super) struct Player {
     clock: Arc<VirtualClock>,
     /// The time of the first request, which is the clock's zero.
     origin: Option<Duration>,
-    /// By time, then ends before resumptions, then by the order in which they were scheduled.
-    pending: BTreeMap<(Duration, bool, u64), Pending>,
+    pending: BTreeMap<Order, Pending>,
+    alarms: (Sender<Order>, Receiver<Order>),
     scheduled: u64,
     /// Reused, which saves two allocations a line.
     request: Request<()>,
@@ -81,6 +95,7 @@ impl Player {
             clock,
             origin: None,
             pending: BTreeMap::new(),
+            alarms: channel(),
             scheduled: 0,
             request: Request::new(()),
             nothing_given: Given::default(),
@@ -101,11 +116,11 @@ impl Player {
         self.print(output)
     }
 
-    /// Decides a request on arrival, or after it has waited for so long.
+    /// Decides a request on arrival, or after it has waited since then.
     fn decide(&mut self, mut arrival: Arrival, waited: Option<(Box<Waiting>, Duration)>) {
         let has_path = arrival.uri.is_some();
         self.lend(&mut arrival);
-        let (decision, wait) = {
+        let (decision, since) = {
             let given = arrival.given.as_deref().unwrap_or(&self.nothing_given);
             let call = Recorded {
                 request: call_of(&self.request),
@@ -115,21 +130,24 @@ impl Player {
             };
             match waited {
                 None => (self.engine.decide(&call), None),
-                Some((waiting, wait)) => (self.engine.resume(&call, waiting), Some(wait)),
+                Some((waiting, since)) => (self.engine.resume(&call, waiting), Some(since)),
             }
         };
         let (now, Arrival { number, latency, failed, .. }) = (self.clock.now(), &arrival);
         match decision {
             Decision::Pass(entry) => {
                 self.schedule(now + *latency, Pending::End { entry, failed: *failed });
-                self.record(*number, wait.map_or(Verdict::Pass, Verdict::Wait));
+                self.record(
+                    *number,
+                    since.map_or(Verdict::Pass, |since| Verdict::Wait(now - since)),
+                );
             }
             Decision::Refuse(refusal) => self.record(*number, Verdict::Refuse(refusal)),
             Decision::Wait(waiting) => {
                 let remaining = waiting.remaining();
-                let wait = wait.unwrap_or_default() + remaining;
+                let since = since.unwrap_or(now);
                 self.lend(&mut arrival);
-                self.schedule(now + remaining, Pending::Resume { waiting, wait, arrival });
+                self.schedule(now + remaining, Pending::Resume { waiting, since, arrival });
             }
         }
     }
@@ -169,18 +187,34 @@ impl Player {
 
     fn schedule(&mut self, at: Duration, pending: Pending) {
         self.scheduled += 1;
-        self.pending
-            .insert((at, matches!(pending, Pending::Resume { .. }), self.scheduled), pending);
+        let order = (at, matches!(pending, Pending::Resume { .. }), self.scheduled);
+        if let Pending::Resume { waiting, .. } = &pending {
+            let _ = waiting.poll(&Waker::from(Arc::new(Alarm(order, self.alarms.0.clone()))));
+        }
+        self.pending.insert(order, pending);
+    }
+
+    /// The next thing to happen, unless that is after `to`.
+    fn next(&mut self, to: Duration) -> Option<(Order, Pending)> {
+        while let Ok(order) = self.alarms.1.try_recv() {
+            if let Some(Pending::Resume { waiting, .. }) = self.pending.get(&order)
+                && let at = self.clock.now() + waiting.remaining()
+                && at < order.0
+                && let Some(sooner) = self.pending.remove(&order)
+            {
+                self.schedule(at, sooner);
+            }
+        }
+        Some(self.pending.first_entry().filter(|first| first.key().0 <= to)?.remove_entry())
     }
 
     fn advance(&mut self, to: Duration) {
-        while let Some(first) = self.pending.first_entry().filter(|first| first.key().0 <= to) {
-            let ((at, ..), pending) = first.remove_entry();
+        while let Some(((at, ..), pending)) = self.next(to) {
             self.set_clock(at);
             match pending {
                 Pending::End { mut entry, failed } => entry.answered(failed),
-                Pending::Resume { waiting, wait, arrival } => {
-                    self.decide(arrival, Some((waiting, wait)))
+                Pending::Resume { waiting, since, arrival } => {
+                    self.decide(arrival, Some((waiting, since)))
                 }
             }
         }

@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use foldhash::HashMap;
 
 use crate::refusal::Label;
-use crate::rule::ValidRule;
-use crate::stats::TopKeys;
+use crate::rule::{Key, ValidRule};
+use crate::stats::{OverloadStats, TopKeys};
 use crate::store::{AnyState, Factory, Limiter};
 use crate::strategy::warm_up::Warmth;
 use crate::sync::Mutex;
@@ -18,10 +18,18 @@ pub(super) struct ActiveRule {
     pub(super) label: Arc<Label>,
     /// `None` for a gate of `[overload]`.
     pub(super) spec: Option<Arc<ValidRule>>,
+    pub(super) gate: Option<Gate>,
     /// Each resource has a budget of its own, which spares requests a table.
     pub(super) per_resource: bool,
     pub(super) factory: Factory,
     pub(super) state: Arc<RuleState>,
+}
+
+/// What a gate of `[overload]` has in place of a rule's fields.
+pub(super) struct Gate {
+    pub(super) fair_by: Box<[Key]>,
+    pub(super) is_shadow: bool,
+    pub(super) explain: fn(&OverloadStats) -> Option<String>,
 }
 
 #[derive(Default)]
@@ -30,6 +38,7 @@ pub(super) struct RuleState {
     budgets: Mutex<HashMap<Box<str>, AnyState>>,
     pub(super) warmth: Mutex<Warmth>,
     pub(super) top_keys: TopKeys,
+    pub(super) top_resources: TopKeys,
     pub(super) refused: AtomicU64,
     pub(super) shadow_refused: AtomicU64,
     pub(super) missing_key: AtomicU64,
@@ -61,5 +70,16 @@ impl ActiveRule {
 
     pub(super) fn is_shadow(&self) -> bool {
         self.spec.as_ref().is_some_and(|spec| spec.is_shadow())
+            || self.gate.as_ref().is_some_and(|gate| gate.is_shadow)
+    }
+
+    /// What tells its callers apart.
+    pub(super) fn key_parts(&self) -> &[Key] {
+        let fair_by = || self.gate.as_ref().map_or(&[][..], |gate| &gate.fair_by);
+        self.spec.as_ref().map_or_else(fair_by, |spec| spec.key_parts())
+    }
+
+    pub(super) fn evidence(&self, seen: &OverloadStats) -> Option<String> {
+        (self.gate.as_ref()?.explain)(seen)
     }
 }

@@ -11,6 +11,7 @@ use crate::event::Event;
 use crate::matching::Spellings;
 use crate::refusal::Reason;
 use crate::rule::{Cost, MissingKey, Pattern, ValidRule};
+use crate::store::Alert;
 use crate::strategy::{Caller, Claim, Commit};
 use crate::time::{Timestamp, nanos};
 
@@ -67,7 +68,10 @@ impl<'a, C: Call> Attempt<'a, C> {
         charges.retain(|charge| {
             let (rule, is_start) = (charge.rule, self.round == Round::Start);
             let applies = (!is_start || rule.commit == Commit::OnStart)
-                && rule.spec().is_none_or(|spec| self.applies(spec, charge));
+                && match rule.spec() {
+                    Some(spec) => self.applies(spec, charge),
+                    None => self.is_awake(charge),
+                };
             if let (true, Some(spec)) = (applies, rule.spec()) {
                 self.weigh(spec, charge, &mut deadline);
             }
@@ -80,6 +84,21 @@ impl<'a, C: Call> Attempt<'a, C> {
         if let Some(earliest) = deadline {
             charges.iter_mut().for_each(|it| it.claim.deadline = it.claim.deadline.min(earliest));
         }
+    }
+
+    /// Gives a gate what it needs of the call, and says whether that is anything.
+    #[inline]
+    fn is_awake(&self, gate: &mut Charge<'_>) -> bool {
+        let alert = gate.rule.limiter.alert();
+        if alert == Alert::Choosing {
+            (gate.claim.key, gate.claim.runtime) = (self.client(gate.rule), self.call.runtime());
+        }
+        alert != Alert::Asleep
+    }
+
+    /// The fingerprint of the call's client, by a gate's `fair_by`.
+    pub(super) fn client(&self, gate: &RouteRule) -> u64 {
+        self.key_reader(gate).read(&self.route.common.fingerprints, &mut Lacks::default()).0
     }
 
     /// Works out the rule's role and the call's key, and says whether the rule applies at all.
@@ -96,7 +115,7 @@ impl<'a, C: Call> Attempt<'a, C> {
         let mut is_wanted = true;
         if rule.fixed_key.is_none() {
             (charge.claim.key, is_wanted) =
-                self.key_reader(spec).read(&self.route.common.fingerprints, &mut lacks);
+                self.key_reader(rule).read(&self.route.common.fingerprints, &mut lacks);
         }
         if lacks.credential && self.is_excused(rule) {
             return false;
@@ -216,13 +235,13 @@ impl<'a, C: Call> Attempt<'a, C> {
         }
     }
 
-    pub(super) fn key_reader<'s>(&'s self, rule: &'s ValidRule) -> KeyReader<'s, C> {
+    pub(super) fn key_reader<'s>(&'s self, rule: &'s RouteRule) -> KeyReader<'s, C> {
         KeyReader {
             call: self.call,
             caller: &self.caller,
             paths: self.paths,
             route: self.route,
-            rule,
+            rule: &rule.active,
             is_verbatim: false,
         }
     }

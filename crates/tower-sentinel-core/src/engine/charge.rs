@@ -28,8 +28,9 @@ pub(super) struct Charge<'a> {
 
 pub(super) enum Verdict {
     Pass,
-    /// The rules that commit when the call starts are left for the end of this wait.
-    Wait(Nanos),
+    /// The rules that commit when the call starts are left for the end of its wait, except permits
+    /// that come before one that it waits for.
+    Wait,
     /// By the charge at this place.
     Refuse(usize, Reason, Retry),
     /// Some charges need Redis's answer first.
@@ -115,14 +116,14 @@ pub(super) fn charge(charges: &mut [Charge<'_>]) -> Verdict {
     };
     let verdict = match foreseen {
         Verdict::Pass => take(charges, false),
-        Verdict::Wait(_) => take(charges, true),
+        Verdict::Wait => take(charges, true),
         stop => stop,
     };
     // The rules that only count or watch follow the verdict.
     for charge in charges.iter_mut().filter(|charge| !charge.is_enforced()) {
         match verdict {
-            Verdict::Wait(_) if charge.rule.commit == Commit::OnStart => {}
-            Verdict::Pass | Verdict::Wait(_) => charge.take(),
+            Verdict::Wait if charge.rule.commit == Commit::OnStart => {}
+            Verdict::Pass | Verdict::Wait => charge.take(),
             Verdict::Refuse(..) if charge.role != Role::Count => _ = charge.check(),
             Verdict::Refuse(..) | Verdict::Fetch => {}
         }
@@ -138,25 +139,25 @@ pub(super) fn check_all(charges: &mut [Charge<'_>]) -> Verdict {
 }
 
 fn check(charges: &mut [Charge<'_>]) -> Verdict {
-    let (mut wait, mut may_wait, mut is_denied) = (0, false, false);
+    let (mut is_queued, mut may_wait, mut is_denied) = (false, false, false);
     for charge in charges.iter_mut() {
         if charge.is_enforced() {
-            wait = wait.max(charge.check());
-            may_wait |= matches!(charge.denial(), Some(Denial::Fetch(1..)));
+            let waits = charge.check() > 0;
+            is_queued |= waits && charge.rule.commit != Commit::OnStart;
+            may_wait |= waits || matches!(charge.denial(), Some(Denial::Fetch(1..)));
         } else if charge.rule.is_cluster && charge.claim.answer.is_none() {
             // A shadow in Redis needs its answer too, but gets one try and holds nobody up again.
             charge.check();
         }
         is_denied |= charge.denial().is_some();
     }
-    let granted = if wait > 0 { Verdict::Wait(wait) } else { Verdict::Pass };
+    let granted = if is_queued { Verdict::Wait } else { Verdict::Pass };
     if !is_denied {
         return granted;
     }
     let refusals = charges.iter().enumerate().filter_map(|(place, charge)| {
         let is_busy = matches!(charge.denial(), Some(Denial::Busy(_)));
-        let may_be_free_then =
-            is_busy && charge.rule.commit == Commit::OnStart && (wait > 0 || may_wait);
+        let may_be_free_then = is_busy && charge.rule.commit == Commit::OnStart && may_wait;
         let (reason, retry) =
             charge.refusal().filter(|_| charge.is_enforced() && !may_be_free_then)?;
         // Access is the refusal to report, then the set-up, then the one that lasts longest.
@@ -170,11 +171,12 @@ fn check(charges: &mut [Charge<'_>]) -> Verdict {
 }
 
 #[inline]
-fn take(charges: &mut [Charge<'_>], will_wait: bool) -> Verdict {
-    let mut wait = 0;
+fn take(charges: &mut [Charge<'_>], mut is_queued: bool) -> Verdict {
+    let mut awaits_permit = false;
     for place in 0..charges.len() {
         let charge = &mut charges[place];
-        let is_deferred = will_wait && charge.rule.commit == Commit::OnStart;
+        let is_on_start = charge.rule.commit == Commit::OnStart;
+        let is_deferred = is_on_start && (is_queued || awaits_permit);
         if charge.role != Role::Limit || charge.rule.is_shadow || is_deferred {
             continue;
         }
@@ -185,11 +187,10 @@ fn take(charges: &mut [Charge<'_>], will_wait: bool) -> Verdict {
             return refusal
                 .map_or(Verdict::Fetch, |(reason, retry)| Verdict::Refuse(place, reason, retry));
         };
-        wait = wait.max(grant.wait);
+        *(if is_on_start { &mut awaits_permit } else { &mut is_queued }) |= grant.wait > 0;
     }
-    if wait == 0 && !will_wait {
-        return Verdict::Pass;
+    if is_queued {
+        charges.iter_mut().filter(|it| it.rule.commit == Commit::OnStart).for_each(Charge::undo);
     }
-    charges.iter_mut().filter(|it| it.rule.commit == Commit::OnStart).for_each(Charge::undo);
-    Verdict::Wait(wait)
+    if is_queued || awaits_permit { Verdict::Wait } else { Verdict::Pass }
 }

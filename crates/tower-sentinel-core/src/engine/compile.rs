@@ -155,6 +155,8 @@ fn activate(
     let options = Options {
         max_keys: (spec.key.is_some() && !per_resource)
             .then(|| spec.max_keys.unwrap_or(MAX_KEYS) as usize),
+        is_keyed: spec.key.is_some(),
+        is_shadow: spec.is_shadow(),
         overrides: overrides.collect(),
         notify: Some(Arc::new(move |state| listeners.emit(&Event::Breaker { rule: &id, state }))),
         cluster: connection.filter(|_| spec.is_cluster()).map(share).map(Arc::new),
@@ -164,6 +166,7 @@ fn activate(
         place,
         label: Arc::new(Label { id, status: spec.status, message }),
         spec: Some(Arc::clone(spec)),
+        gate: None,
         per_resource,
         factory: Factory::new(&spec.strategy, &options),
         state,

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::attempt::{Attempt, Round};
 use super::charge::{self, Charge, Charges, Verdict};
 use super::entry::{Entry, Record};
+use super::gates;
 use super::route::Route;
 use super::waiting::{Fetch, Waiting};
 use crate::call::Call;
@@ -13,7 +14,7 @@ use crate::event::Event;
 use crate::matching::Spellings;
 use crate::refusal::{Reason, Refusal, Retry};
 use crate::stats::Counter;
-use crate::time::{SECOND, Timestamp};
+use crate::time::Timestamp;
 
 /// Tokens can lapse before a stalled task spends them, but it must not ask for ever.
 const MOST_FETCHES: u8 = 4;
@@ -24,7 +25,7 @@ const MOST_FETCHES: u8 = 4;
 pub enum Decision {
     /// Forward it, and drop the entry when it ends.
     Pass(Entry),
-    /// Wait for its turn or for Redis, and then [resume](crate::Engine::resume) it.
+    /// Wait for its turn, a permit or Redis, and then [resume](crate::Engine::resume) it.
     Wait(Box<Waiting>),
     /// Refuse it.
     Refuse(Refusal),
@@ -39,8 +40,9 @@ pub(super) fn decide(
     waiting: Option<Box<Waiting>>,
     now: Timestamp,
 ) -> Decision {
-    let (mut round, mut record, mut fetch) = (Round::Arrival, None, None);
+    let (mut round, mut record, mut fetch, mut missed) = (Round::Arrival, None, None, None);
     if let Some(mut waiting) = waiting {
+        missed = waiting.missed_permit(now);
         (record, fetch) = (waiting.record.take(), waiting.fetch.take());
         round = if record.is_some() { Round::Start } else { Round::Fetched };
     }
@@ -48,6 +50,15 @@ pub(super) fn decide(
     let attempt = Attempt::new(&route, call, paths, round, now);
     let mut charges = Charges::new();
     attempt.gather(&mut charges);
+    if let Some(record) = &mut record {
+        // A rule whose permit did not come in time is asked once more, with no time to wait.
+        missed.into_iter().for_each(|place| record.give_back(&route, Some(place), now));
+        charges.retain(|charge| !record.holds(charge.place));
+        charges
+            .iter_mut()
+            .filter(|it| Some(it.place) == missed)
+            .for_each(|it| it.claim.deadline = now);
+    }
     if let Some(fetch) = &fetch {
         charges.iter_mut().for_each(|charge| charge.claim.answer = fetch.answer(charge));
     }
@@ -69,6 +80,7 @@ pub(super) fn decide(
         (Verdict::Refuse(place, reason, retry), veto)
             if veto.as_ref().is_none_or(|veto| retry > veto.retry()) =>
         {
+            record.iter_mut().for_each(|record| record.give_back(&route, None, now));
             return Decision::Refuse(refuse(&attempt, &charges[place], reason, retry));
         }
         (_, Some(veto)) => {
@@ -79,9 +91,12 @@ pub(super) fn decide(
             let fetch = Fetch::new(&attempt, &charges, fetch);
             return Decision::Wait(Waiting::for_redis(Arc::clone(&route), fetch));
         }
-        (Verdict::Wait(wait), None) => {
+        (Verdict::Wait, None) => {
+            if round != Round::Start {
+                route.recorder.at(now).count(Counter::Queued);
+            }
             let (record, route) = (Record::of(record, &route, &charges), Arc::clone(&route));
-            return Decision::Wait(Waiting::for_turn(route, &charges, record, now, wait));
+            return Decision::Wait(Waiting::for_turn(route, &charges, record, now));
         }
         (Verdict::Pass | Verdict::Refuse(..), None) => Record::of(record, &route, &charges),
     };
@@ -101,17 +116,22 @@ fn refuse(
     let (route, rule, now) = (attempt.route, charge.rule, attempt.now);
     let (state, label) = (&rule.active.state, &rule.active.label);
     if rule.is_shadow { &state.shadow_refused } else { &state.refused }.fetch_add(1, Relaxed);
-    if let Some(spec) = rule.spec().filter(|spec| spec.key.is_some() && !reason.is_setup_error()) {
-        let key = charge.claim.key;
+    let is_gate = rule.spec().is_none();
+    let is_news = is_gate && gates::begins_shedding(&rule.active, now);
+    if !rule.active.key_parts().is_empty() && !reason.is_setup_error() {
+        let key = if is_gate { attempt.client(rule) } else { charge.claim.key };
         let mask = (!route.common.is_replay.load(Relaxed)).then_some((key >> 24) as u16);
-        state.top_keys.count(key, || attempt.key_reader(spec).describe(mask));
+        state.top_keys.count(key, || attempt.key_reader(rule).describe(mask));
     }
     if rule.spec().is_some_and(|it| it.needs_address()) {
         attempt.note_proxy(rule);
     }
-    let is_gate = rule.spec().is_none();
-    if is_gate && state.shedding_until.swap((now + SECOND).0, Relaxed) == 0 {
-        route.common.events.emit(&Event::Overload { rule: &label.id, shedding: true }, now);
+    if is_gate {
+        let resource = Arc::as_ptr(&route.recorder.resource).addr() as u64;
+        state.top_resources.count(resource, || route.name().to_owned());
+    }
+    if is_news {
+        gates::announce(&rule.active, true, &route.common, now);
     }
     let reason = if is_gate { Reason::Overload } else { reason };
     let refusal = Refusal::new(Arc::clone(label), reason, retry, charge.balance(&route.http));

@@ -81,6 +81,19 @@ impl Record {
         record
     }
 
+    /// Whether the rule at this place in the route has taken the call.
+    pub(super) fn holds(&self, place: u32) -> bool {
+        self.holds.iter().any(|hold| hold.place == place as usize)
+    }
+
+    /// For a call that has not started: gives back its permit of one rule, or of all.
+    pub(super) fn give_back(&mut self, route: &Route, only: Option<u32>, now: Timestamp) {
+        let is_meant = |hold: &mut Hold| only.is_none_or(|place| hold.place == place as usize);
+        for Hold { place, key, cost, ticket, .. } in self.holds.extract_if(.., is_meant) {
+            route.rules[place].limiter.undo(&route.claim(now, key, cost), ticket);
+        }
+    }
+
     #[inline]
     pub(super) fn start(mut self: Box<Self>, route: Arc<Route>, now: Timestamp) -> Entry {
         route.recorder.at(now).count(Counter::Passed);
@@ -145,6 +158,17 @@ impl Entry {
     pub fn answered(&mut self, failed: bool) {
         self.set_outcome(if failed { Outcome::Failure } else { Outcome::Success });
         self.0.iter_mut().for_each(|record| record.answer(None));
+    }
+
+    /// The body has sent its first frame, and may go on for hours.
+    pub fn flowing(&mut self) {
+        let Some(Record { route: Some(route), holds, outcome, .. }) = self.0.as_deref_mut() else {
+            return;
+        };
+        let progress = Progress::Flowing { is_failure: *outcome == Outcome::Failure };
+        for hold in holds.iter_mut().filter(|hold| hold.interest.covers(progress)) {
+            hold.tell(route, progress, route.common.timeline.now());
+        }
     }
 
     /// Ends a call that says nothing about the service, such as one that another layer refused.

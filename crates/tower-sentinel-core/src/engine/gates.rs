@@ -1,13 +1,19 @@
-//! The options of `[overload]`, as rules on every inbound request.
+//! The options of `[overload]`, as rules on every inbound request, and what they say of themselves.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
-use super::active::ActiveRule;
+use super::active::{ActiveRule, Gate};
 use super::common::Common;
-use crate::overload::{CpuGate, Downstream, SchedulerGate, System};
+use crate::event::Event;
+use crate::overload::System;
 use crate::refusal::Label;
 use crate::rule::{Concurrency, Overload, Strategy, Window};
+use crate::stats::OverloadStats;
 use crate::store::{Factory, Options};
+use crate::time::{SECOND, Timestamp};
+
+type Explain = fn(&OverloadStats) -> Option<String>;
 
 pub(super) fn build(
     settings: &Overload,
@@ -15,34 +21,82 @@ pub(super) fn build(
     old: &[Arc<ActiveRule>],
     common: &Common,
 ) -> Vec<Arc<ActiveRule>> {
-    let pressure = || Arc::clone(&common.pressure);
-    let adaptive = || (settings.adaptive == Some(true)).then(pressure);
+    let (pressure, is_adaptive) = (&common.pressure, settings.adaptive == Some(true));
     let plain = |strategy| Factory::new(&strategy, &Options::default());
     let Overload { max_rate, max_in_flight, max_latency, max_cpu, max_load, .. } = *settings;
-    let gates = [
-        ("scheduler", adaptive().map(SchedulerGate).map(Factory::stateless)),
-        ("downstream", adaptive().map(Downstream).map(Factory::single)),
-        ("max_rate", max_rate.map(Window::new).map(Strategy::Window).map(plain)),
+    let gates: [(&str, Option<Factory>, Explain); 7] = [
+        ("scheduler", is_adaptive.then(|| pressure.scheduler_gate()), |seen| {
+            let (delay, limit) = seen.scheduler_delay.zip(seen.scheduler_limit)?;
+            Some(format!(
+                "new tasks wait {delay:.0?} for the runtime, and the limit is {limit:.0?}"
+            ))
+        }),
+        ("downstream", is_adaptive.then(|| pressure.downstream.gate()), |seen| {
+            seen.downstream.as_ref().map(ToString::to_string)
+        }),
+        ("max_rate", max_rate.map(Window::new).map(Strategy::Window).map(plain), |_| None),
         (
             "max_in_flight",
             max_in_flight.map(Concurrency::new).map(Strategy::Concurrency).map(plain),
+            |_| None,
         ),
-        ("max_latency", max_latency.map(|max| Factory::single(System::MaxLatency(max.0)))),
-        ("max_cpu", max_cpu.map(|_| Factory::stateless(CpuGate(pressure())))),
-        ("max_load", max_load.map(|_| Factory::single(System::MaxLoad(pressure())))),
+        ("max_latency", max_latency.map(|max| Factory::single(System::MaxLatency(max.0))), |_| {
+            None
+        }),
+        ("max_cpu", max_cpu.map(|_| Factory::stateless(pressure.cpu.clone())), |seen| {
+            Some(format!("the process uses {:.0}% of its CPU", 100.0 * seen.cpu?))
+        }),
+        (
+            "max_load",
+            max_load.map(|_| Factory::single(System::MaxLoad(Arc::clone(pressure)))),
+            |seen| Some(format!("the load average is {:.1}", seen.load?)),
+        ),
     ];
-    let wanted = gates.into_iter().filter_map(|(name, factory)| Some((name, factory?)));
-    let build = |((name, factory), place): ((&str, Factory), usize)| {
+    let wanted =
+        gates.into_iter().filter_map(|(name, factory, explain)| Some((name, factory?, explain)));
+    let build = |((name, factory, explain), place): ((&str, Factory, Explain), usize)| {
         let id: Arc<str> = format!("overload: {name}").into();
         let before = old.iter().find(|gate| gate.label.id == id);
+        let (fair_by, is_shadow) = (settings.client_key().into(), settings.shadow == Some(true));
         Arc::new(ActiveRule {
             place,
             label: Arc::new(Label { id, status: None, message: None }),
             spec: None,
+            gate: Some(Gate { fair_by, is_shadow, explain }),
             per_resource: name == "downstream",
             factory,
             state: before.map(|gate| Arc::clone(&gate.state)).unwrap_or_default(),
         })
     };
     wanted.zip(first_place..).map(build).collect()
+}
+
+/// The gate is refusing a call. Returns whether that begins a spell of shedding.
+pub(super) fn begins_shedding(gate: &ActiveRule, now: Timestamp) -> bool {
+    let is_new = gate.state.shedding_until.swap((now + SECOND).0, Relaxed) == 0;
+    if is_new {
+        gate.state.top_keys.clear();
+        gate.state.top_resources.clear();
+    }
+    is_new
+}
+
+/// Announces the end of a spell, once the gate has been quiet for a second.
+pub(super) fn check_quiet(gate: &ActiveRule, common: &Common, now: Timestamp) {
+    let end = |until: u64| (until != 0 && until <= now.0).then_some(0);
+    if gate.state.shedding_until.fetch_update(Relaxed, Relaxed, end).is_ok() {
+        announce(gate, false, common, now);
+    }
+}
+
+pub(super) fn announce(gate: &ActiveRule, shedding: bool, common: &Common, now: Timestamp) {
+    let event = Event::Overload {
+        rule: &gate.label.id,
+        shedding,
+        shadow: gate.is_shadow(),
+        evidence: &gate.evidence(&common.pressure.report()).unwrap_or_default(),
+        resources: &gate.state.top_resources.report(),
+        clients: &gate.state.top_keys.report(),
+    };
+    common.events.emit(&event, now);
 }

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use super::common::Common;
 use super::compile::Compiled;
-use crate::event::Event;
+use super::gates;
 use crate::time::{MILLISECOND, Nanos, Timestamp};
 
 const EVERY: Nanos = 20 * MILLISECOND;
@@ -30,11 +30,6 @@ impl Housekeeping {
             let limiters = compiled.rules[compiled.keyed[turn]].limiters();
             limiters.iter().for_each(|limiter| limiter.tidy(now));
         }
-        for gate in compiled.gates() {
-            let end = |until: u64| (until != 0 && until <= now.0).then_some(0);
-            if gate.state.shedding_until.fetch_update(Relaxed, Relaxed, end).is_ok() {
-                common.events.emit(&Event::Overload { rule: &gate.label.id, shedding: false }, now);
-            }
-        }
+        compiled.gates().iter().for_each(|gate| gates::check_quiet(gate, common, now));
     }
 }

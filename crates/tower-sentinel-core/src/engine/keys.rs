@@ -2,11 +2,12 @@
 
 use std::borrow::Cow;
 
+use super::active::ActiveRule;
 use super::fingerprint::{Fingerprints, Part};
 use super::route::Route;
 use crate::call::{Call, KeyValue, Target};
 use crate::matching::Spellings;
-use crate::rule::{Key, MissingKey, PathPattern, Segment, ValidRule, decode, segments};
+use crate::rule::{Key, MissingKey, PathPattern, Segment, decode, segments};
 use crate::strategy::Caller;
 
 const SHOWN_CHARS: usize = 80;
@@ -33,7 +34,7 @@ pub(super) struct KeyReader<'a, C> {
     pub(super) caller: &'a Caller<'a>,
     pub(super) paths: &'a Spellings<'a>,
     pub(super) route: &'a Route,
-    pub(super) rule: &'a ValidRule,
+    pub(super) rule: &'a ActiveRule,
     /// Values keep the spelling in which they were sent.
     pub(super) is_verbatim: bool,
 }
@@ -45,9 +46,11 @@ fn present(text: &str) -> KeyValue<'_> {
 impl<'a, C: Call> KeyReader<'a, C> {
     #[inline]
     fn part(&self, key: &Key) -> Part<'a> {
-        match (key, self.caller.address) {
-            (Key::Ip, Some(address)) => Part::Address(address.into()),
-            _ => Part::Value(self.value(key)),
+        // A gate asks only while it sheds, so the route has not read the caller for it.
+        let address = || self.caller.address.or_else(|| self.call.ip(&self.route.http));
+        match matches!(key, Key::Ip).then(address).flatten() {
+            Some(address) => Part::Address(address.into()),
+            None => Part::Value(self.value(key)),
         }
     }
 
@@ -63,6 +66,7 @@ impl<'a, C: Call> KeyReader<'a, C> {
                 }
                 _ => KeyValue::Present(decode(self.paths.iter().next().unwrap_or_default())),
             },
+            Key::Origin if !self.route.needs_origin => call.origin(&self.route.http).into(),
             Key::Origin => self.caller.origin.as_deref().map_or(KeyValue::Missing, present),
             Key::Path(name) => self.param(|pattern| {
                 pattern.params().find(|param| param.0 == name).map(|param| param.1)
@@ -89,7 +93,8 @@ impl<'a, C: Call> KeyReader<'a, C> {
 
     /// The parameter that `find` picks from the rule's pattern, or else from the route's template.
     fn param(&self, find: impl Fn(&PathPattern) -> Option<usize>) -> KeyValue<'a> {
-        let mut patterns = self.rule.pattern.path().into_iter().chain(&self.route.template);
+        let own = self.rule.spec.as_ref().and_then(|spec| spec.pattern.path());
+        let mut patterns = own.into_iter().chain(&self.route.template);
         let Some((pattern, place)) = patterns.find_map(|it| Some((it, find(it)?))) else {
             return KeyValue::Missing;
         };
@@ -129,8 +134,9 @@ impl<'a, C: Call> KeyReader<'a, C> {
             is_ambiguous |= matches!(part, Part::Value(KeyValue::Ambiguous));
             fingerprint = fingerprints.extend(fingerprint, &part);
         }
-        let is_wanted = match &self.rule.key_filter {
-            None => !is_missing || self.rule.missing_key != Some(MissingKey::Skip),
+        let Some(spec) = &self.rule.spec else { return (fingerprint, true) };
+        let is_wanted = match &spec.key_filter {
+            None => !is_missing || spec.missing_key != Some(MissingKey::Skip),
             Some(_) if is_missing || is_ambiguous => !is_missing,
             Some(filter) => [false, true].into_iter().any(|is_verbatim| {
                 let text = Self { is_verbatim, ..*self }.text(|_, value| value.into());

@@ -118,12 +118,13 @@ impl Engine {
         let mut resources: Vec<_> =
             self.common.registry.all().iter().map(|it| it.report(now, *shape)).collect();
         resources.sort_by_cached_key(|resource| Arc::clone(&resource.name));
+        let overload = self.common.pressure.report();
         Stats {
             second: now.0 / SECOND,
             resources,
-            rules: rules.iter().map(|rule| report::of_rule(rule, now)).collect(),
+            rules: rules.iter().map(|rule| report::of_rule(rule, &overload, now)).collect(),
             reloads: self.admin.lock().reloads.clone(),
-            overload: self.common.pressure.report(),
+            overload,
             cluster: connection.as_ref().map(|connection| connection.status.report()),
         }
     }

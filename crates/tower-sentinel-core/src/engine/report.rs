@@ -4,17 +4,18 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::active::ActiveRule;
-use crate::event::BreakerState;
+use crate::breaker_state::BreakerState;
 use crate::rule::Strategy;
-use crate::stats::RuleStats;
+use crate::stats::{OverloadStats, RuleStats};
 use crate::time::Timestamp;
 
-pub(super) fn of_rule(rule: &ActiveRule, now: Timestamp) -> RuleStats {
+pub(super) fn of_rule(rule: &ActiveRule, overload: &OverloadStats, now: Timestamp) -> RuleStats {
     let (state, spec) = (&rule.state, rule.spec.as_deref());
     let limiters = spec.map(|_| rule.limiters()).unwrap_or_default();
     let is_breaker = spec.is_some_and(|spec| matches!(spec.strategy, Strategy::Breaker(_)));
     let breakers = limiters.iter().filter_map(|limiter| limiter.breaker_state(now));
     let warming = spec.and_then(|spec| spec.profile.warming);
+    let shedding = now.0 < state.shedding_until.load(Relaxed);
     RuleStats {
         id: Arc::clone(&rule.label.id),
         strategy: spec.map_or("overload", |spec| spec.strategy.name()),
@@ -28,10 +29,12 @@ pub(super) fn of_rule(rule: &ActiveRule, now: Timestamp) -> RuleStats {
         breaker: breakers.max().or(is_breaker.then_some(BreakerState::Closed)),
         // Offering nothing to a copy moves it to the present.
         warmth: warming.map(|warming| warming.offer(&mut state.warmth.lock().clone(), now, 0)),
-        shedding: now.0 < state.shedding_until.load(Relaxed),
+        shedding,
         missing_address: state.missing_address.load(Relaxed),
         untrusted_proxy: state.untrusted_proxy.load(Relaxed),
         missing_key: state.missing_key.load(Relaxed),
         top_keys: state.top_keys.report(),
+        top_resources: state.top_resources.report(),
+        evidence: rule.evidence(overload).filter(|_| shedding),
     }
 }

@@ -123,7 +123,16 @@ impl Route {
                 }),
             }
         }
-        rules.sort_by_key(|rule| (rule.commit, rule.is_cluster));
+        // A call waits for its own key's permit first, so that it holds no shared one meanwhile.
+        let permit_order = |rule: &RouteRule| {
+            let waits = rule
+                .spec()
+                .filter(|it| rule.commit == Commit::OnStart && it.profile.needs_deadline);
+            waits.map_or(usize::MAX, |spec| {
+                usize::from(spec.key.is_none()) + usize::from(rule.fixed_key.is_some())
+            })
+        };
+        rules.sort_by_key(|rule| (rule.commit, permit_order(rule), rule.is_cluster));
 
         let any =
             |holds: fn(&ValidRule) -> bool| rules.iter().filter_map(RouteRule::spec).any(holds);
@@ -138,7 +147,9 @@ impl Route {
             needs_address: any(ValidRule::needs_address),
             ending: Ending {
                 with_body: target.grpc
-                    || rules.iter().any(|rule| rule.interest != Interest::Nothing),
+                    || rules
+                        .iter()
+                        .any(|rule| !matches!(rule.interest, Interest::Nothing | Interest::Work)),
                 with_connection: rules.iter().any(RouteRule::holds_connections),
                 is_grpc: target.grpc,
                 is_unnamed: target.grpc && target.name.is_none() && !is_literal,

@@ -1,4 +1,4 @@
-//! Calls that cannot go on yet: they wait for their turn in a queue, or for Redis.
+//! Calls that cannot go on yet: they wait for their turn in a queue, a permit or Redis.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -15,18 +15,27 @@ use super::route::Route;
 use crate::call::Call;
 use crate::stats::Counter;
 use crate::store::Pending;
-use crate::strategy::Answer;
-use crate::time::{Nanos, Timestamp};
+use crate::strategy::{Answer, Commit, Grant};
+use crate::time::Timestamp;
 
-/// A call that waits. If it is dropped, its turn stays unused.
+/// A call that waits. If it is dropped, it gives up its place to the next.
 pub struct Waiting {
     route: Arc<Route>,
-    until: Timestamp,
-    /// The places of the queues that count it as waiting.
-    queues: SmallVec<[u32; 2]>,
-    /// One of these is there until the call resumes: what it took on arrival, or what it has asked.
+    seats: SmallVec<[Seat; 1]>,
+    /// One of these is there until the call resumes: what it has taken, or what it has asked.
     pub(super) record: Option<Box<Record>>,
     pub(super) fetch: Option<Fetch>,
+}
+
+/// A place in one rule's line.
+struct Seat {
+    /// The rule's place in the route.
+    place: u32,
+    key: u64,
+    cost: u32,
+    ticket: Timestamp,
+    /// The call's turn comes no later, or it gives up on a permit then.
+    until: Timestamp,
 }
 
 impl Waiting {
@@ -35,38 +44,61 @@ impl Waiting {
         charges: &[Charge<'_>],
         record: Box<Record>,
         now: Timestamp,
-        wait: Nanos,
     ) -> Box<Self> {
-        route.recorder.at(now).count(Counter::Queued);
-        let is_queued =
-            |it: &&Charge<'_>| it.is_enforced() && it.grant().is_some_and(|it| it.wait > 0);
-        let join = |charge: &Charge<'_>| {
-            charge.rule.active.state.waiting.fetch_add(1, Relaxed);
-            charge.place
+        let sit = |charge @ Charge { rule, place, claim, .. }: &Charge<'_>| {
+            let Grant { wait, ticket } =
+                charge.grant().filter(|it| it.wait > 0 && charge.is_enforced())?;
+            rule.active.state.waiting.fetch_add(1, Relaxed);
+            Some(Seat {
+                place: *place,
+                key: claim.key,
+                cost: claim.cost,
+                ticket,
+                until: now + wait,
+            })
         };
-        let queues = charges.iter().filter(is_queued).map(join).collect();
-        Box::new(Self { route, until: now + wait, queues, record: Some(record), fetch: None })
+        let seats = charges.iter().filter_map(sit).collect();
+        Box::new(Self { route, seats, record: Some(record), fetch: None })
     }
 
     pub(super) fn for_redis(route: Arc<Route>, fetch: Fetch) -> Box<Self> {
-        let (until, queues) = Default::default();
-        Box::new(Self { route, until, queues, record: None, fetch: Some(fetch) })
+        Box::new(Self { route, seats: SmallVec::new(), record: None, fetch: Some(fetch) })
     }
 
-    /// How long it is until its turn.
+    fn turn(&self, seat: &Seat, now: Timestamp, waker: Option<&Waker>) -> Timestamp {
+        let claim = self.route.claim(now, seat.key, seat.cost);
+        self.route.rules[seat.place as usize].limiter.turn(&claim, seat.ticket, waker)
+    }
+
+    fn until(&self, now: Timestamp, waker: Option<&Waker>) -> Timestamp {
+        let turns = self.seats.iter().map(|seat| self.turn(seat, now, waker).min(seat.until));
+        turns.max().unwrap_or(now)
+    }
+
+    /// The longest that it has yet to wait.
     pub fn remaining(&self) -> Duration {
-        self.until.since(self.route.common.timeline.now())
+        let now = self.route.common.timeline.now();
+        self.until(now, None).since(now)
     }
 
-    /// Whether the wait is over. `None` means that nothing will wake the task: use a timer for
-    /// what [remains](Self::remaining).
+    /// Whether the wait is over. `None` means that the task is woken only if that comes sooner than
+    /// expected: use a timer for what [remains](Self::remaining).
     pub fn poll(&self, waker: &Waker) -> Option<Poll<()>> {
-        let is_pending = match &self.fetch {
-            Some(fetch) => fetch.asked.iter().any(|it| it.2.poll(waker).is_pending()),
-            _ if self.remaining().is_zero() => false,
-            _ => self.route.common.timeline.wake_at(self.until, waker).then_some(true)?,
+        let (timeline, now) = (&self.route.common.timeline, self.route.common.timeline.now());
+        let is_pending = match (&self.fetch, self.until(now, Some(waker))) {
+            (Some(fetch), _) => fetch.asked.iter().any(|it| it.2.poll(waker).is_pending()),
+            (None, until) if until <= now => false,
+            (None, until) => timeline.wake_at(until, waker).then_some(true)?,
         };
         Some(if is_pending { Poll::Pending } else { Poll::Ready(()) })
+    }
+
+    /// The place of the rule whose permit it has waited for in vain.
+    pub(super) fn missed_permit(&self, now: Timestamp) -> Option<u32> {
+        let is_permit =
+            |seat: &&Seat| self.route.rules[seat.place as usize].commit == Commit::OnStart;
+        let missed = self.seats.iter().filter(is_permit).find(|it| self.turn(it, now, None) > now);
+        missed.map(|seat| seat.place)
     }
 
     /// A call that has had its turn stays under the rules that gave it.
@@ -77,11 +109,18 @@ impl Waiting {
 
 impl Drop for Waiting {
     fn drop(&mut self) {
-        for &place in &self.queues {
-            self.route.rules[place as usize].active.state.waiting.fetch_sub(1, Relaxed);
+        let (route, now) = (&self.route, self.route.common.timeline.now());
+        for Seat { place, key, cost, ticket, .. } in &self.seats {
+            let rule = &route.rules[*place as usize];
+            rule.active.state.waiting.fetch_sub(1, Relaxed);
+            // A turn in Redis stays unused, and permits are the record's.
+            if self.record.is_some() && rule.commit != Commit::OnStart && !rule.is_cluster {
+                rule.limiter.undo(&route.claim(now, *key, *cost), *ticket);
+            }
         }
+        self.record.iter_mut().for_each(|record| record.give_back(route, None, now));
         if self.record.is_some() || self.fetch.is_some() {
-            self.route.recorder.at(self.route.common.timeline.now()).count(Counter::Abandoned);
+            route.recorder.at(now).count(Counter::Abandoned);
         }
     }
 }
@@ -105,7 +144,7 @@ impl Fetch {
     ) -> Self {
         let Self { rounds, mut asked } = earlier.unwrap_or_default();
         for Charge { rule, claim, .. } in charges.iter().filter(|charge| charge.needs_fetch()) {
-            let key = rule.spec().map(|spec| attempt.key_reader(spec).encode()).unwrap_or_default();
+            let key = attempt.key_reader(rule).encode();
             let pending = rule.limiter.fetch(claim, &key);
             asked.extend(pending.map(|it| (Arc::clone(&rule.active.state), claim.key, it)));
         }

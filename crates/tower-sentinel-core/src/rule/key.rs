@@ -167,6 +167,38 @@ schema!(Keys, {
     "examples": ["ip", "route", "origin", "header:x-api-key", "query:user", "cookie:session", "path:id", "arg:0"]
 });
 
+/// Who is who, when overload protection sheds. What converts to [`Keys`] converts to one.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FairBy(pub(crate) Vec<Key>);
+
+impl FairBy {
+    /// All callers are alike.
+    pub const NONE: Self = Self(Vec::new());
+
+    fn from_form(form: Form<NoTable>) -> Result<Self, BadValue> {
+        match form {
+            Form::Text(text) if text.trim().eq_ignore_ascii_case("none") => Ok(Self::NONE),
+            keys => Keys::from_form(keys).map(Self::from),
+        }
+    }
+
+    fn to_form(&self) -> Form<NoTable> {
+        if self.0.is_empty() { Form::Text("none".into()) } else { Keys(self.0.clone()).to_form() }
+    }
+}
+
+impl<T: Into<Keys>> From<T> for FairBy {
+    fn from(keys: T) -> Self {
+        Self(keys.into().0)
+    }
+}
+
+as_form!(FairBy);
+schema!(FairBy, {
+    "type": ["string", "array"], "items": { "type": "string" },
+    "examples": ["ip", "header:x-api-key", "none"]
+});
+
 keywords! {
     /// What becomes of calls that lack a rule's key.
     MissingKey {

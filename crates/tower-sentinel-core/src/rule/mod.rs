@@ -15,7 +15,7 @@ mod validate;
 
 pub use audience::{Origins, TrustedProxies};
 pub use file::RuleFile;
-pub use key::{Cost, Key, Keys, MissingKey};
+pub use key::{Cost, FairBy, Key, Keys, MissingKey};
 pub use model::{Rule, Scope};
 pub use path::{Method, PathPattern};
 pub(crate) use path::{Segment, decode, segments};

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use super::file::RuleFile;
 use super::identity::{describe, tell_apart};
-use super::key::is_header_name;
+use super::key::{Key, is_header_name};
 use super::path::PathPattern;
 use super::pattern::Pattern;
 use super::regex::RegexBudget;
 use super::settings::{Cluster, Http, Overload, RedisUrls, Statistics};
-use super::validate::ValidRule;
+use super::validate::{MAX_KEY_PARTS, ValidRule};
 use crate::time::MILLISECOND;
 use crate::value::text::{Invalid, require};
 use crate::value::{at, check_buckets, check_period, check_ratio};
@@ -126,6 +126,15 @@ impl RuleSet {
 
         at("overload.max_rate", overload.max_rate.map_or(Ok(()), |rate| rate.check()))?;
         at("overload.max_latency", overload.max_latency.map_or(Ok(()), |limit| limit.check(true)))?;
+        require! {
+            overload.fair_by.is_none() || overload.adaptive == Some(true)
+                => "overload.fair_by", "needs adaptive = true";
+            overload.client_key().len() <= MAX_KEY_PARTS
+                => "overload.fair_by", "has at most {MAX_KEY_PARTS} parts";
+        }
+        for part in overload.client_key() {
+            at("overload.fair_by", part.to_string().parse::<Key>())?;
+        }
         check_ratio("overload.max_cpu", overload.max_cpu)?;
         require!(overload.max_load.is_none_or(|load| load >= 0.0) => "overload.max_load",
             "cannot be negative");

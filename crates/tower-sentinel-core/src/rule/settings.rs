@@ -4,6 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use super::audience::TrustedProxies;
+use super::key::{FairBy, Key};
 use crate::time::{MILLISECOND, Nanos, SECOND};
 use crate::value::text::{BadValue, Form, NoTable, as_form, keywords, schema, section};
 use crate::value::{Period, Rate};
@@ -69,6 +70,10 @@ section! {
         optional {
             /// Sheds when the runtime or a dependency builds a queue, with no limit to choose.
             adaptive: bool as bool,
+            /// Who is who, when `adaptive` sheds those who ask for most first: any key, or "none". "ip" by default.
+            fair_by: FairBy,
+            /// Reports when this section would have begun to shed, and refuses nothing.
+            shadow: bool as bool,
             /// The rate of all inbound requests together.
             max_rate: Rate,
             /// How many inbound requests may be in flight.
@@ -92,6 +97,12 @@ section! {
 }
 
 impl Overload {
+    /// The parts of `fair_by`, or of its default.
+    #[doc(hidden)]
+    pub fn client_key(&self) -> &[Key] {
+        self.fair_by.as_ref().map_or(&[Key::Ip], |fair_by| &fair_by.0)
+    }
+
     /// Whether it needs readings from the runtime or the operating system.
     #[doc(hidden)]
     pub fn needs_probes(&self) -> bool {

@@ -13,7 +13,7 @@ use crate::value::at;
 use crate::value::text::{Invalid, require};
 
 const MAX_KEYS: u32 = 10_000_000;
-const MAX_KEY_PARTS: usize = 8;
+pub(super) const MAX_KEY_PARTS: usize = 8;
 
 /// A [`Rule`] that has passed validation, with its patterns parsed.
 #[derive(Clone, Debug)]
@@ -161,7 +161,7 @@ impl ValidRule {
             self.cost.is_none() || profile.takes_cost
                 => "cost", "`{kind}` has no budget to take a cost from";
             self.counts.is_none() || profile.takes_counts
-                => "counts", "works with window, bucket and concurrency, not with `{kind}`";
+                => "counts", "works with window, bucket and concurrency, not with `{kind}` or any `max_wait`";
         }
         let by_route =
             self.key_parts().iter().any(|part| matches!(part, Key::Route | Key::Template));

@@ -1,5 +1,6 @@
 //! What readers of the statistics get.
 
+use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -118,8 +119,13 @@ pub struct RuleStats {
     pub untrusted_proxy: bool,
     /// Calls that lacked the key, origin or address that it goes by.
     pub missing_key: u64,
-    /// The most refused keys. Those that may be secrets are masked.
+    /// The most refused keys, or a gate's clients in its last spell of shedding. Those that may be
+    /// secrets are masked.
     pub top_keys: Vec<KeyStats>,
+    /// For a gate: the resources refused most in its last spell of shedding.
+    pub top_resources: Vec<KeyStats>,
+    /// For a gate that is shedding: what it sees, and its limit, in words.
+    pub evidence: Option<String>,
 }
 
 /// A key that is often refused.
@@ -148,13 +154,60 @@ pub struct ReloadStats {
 #[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct OverloadStats {
-    /// How long a new task waits for the runtime.
+    /// How long a new task waits, on the slowest runtime.
     #[serde(rename = "scheduler_delay_ms", serialize_with = "milliseconds")]
     pub scheduler_delay: Option<Duration>,
+    /// The delay past which the scheduler's gate sheds, while it is armed.
+    #[serde(rename = "scheduler_limit_ms", serialize_with = "milliseconds")]
+    pub scheduler_limit: Option<Duration>,
+    /// The downstream gate's limit, while it has one.
+    pub downstream: Option<DownstreamStats>,
     /// The share of the CPU quota in use.
     pub cpu: Option<f64>,
     /// The one-minute load average.
     pub load: Option<f64>,
+}
+
+/// The limit on calls that their route's window has no room for.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct DownstreamStats {
+    /// What showed that there is a queue.
+    pub sign: QueueSign,
+    /// How many may be in flight.
+    pub limit: u64,
+    /// How many are.
+    pub in_flight: u64,
+    /// How many times longer than usual they take, if any are served.
+    pub slowdown: Option<f64>,
+}
+
+/// How a queue was told from a dependency that is merely slow.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum QueueSign {
+    /// Demand doubled, and the backlog outlasted a burst's.
+    Surge,
+    /// The backlog outgrew the rate of answers.
+    Growing,
+    /// Demand rose, and a long backlog stayed.
+    Standing,
+}
+
+impl fmt::Display for DownstreamStats {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self.sign {
+            QueueSign::Surge => "a surge built a queue: ",
+            QueueSign::Growing => "a queue kept growing: ",
+            QueueSign::Standing => "a queue stayed: ",
+        })?;
+        match self.slowdown {
+            Some(times) => write!(f, "calls take {times:.1} times their usual time")?,
+            None => f.write_str("no call is being served")?,
+        }
+        write!(f, ", {} are in flight, and the limit is {}", self.in_flight, self.limit)
+    }
 }
 
 /// The connection to Redis.

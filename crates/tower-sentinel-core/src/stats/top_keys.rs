@@ -46,6 +46,10 @@ impl TopKeys {
         true
     }
 
+    pub(crate) fn clear(&self) {
+        self.0.lock().clear();
+    }
+
     pub(crate) fn report(&self) -> Vec<KeyStats> {
         let report = |known: &Tracked| KeyStats {
             key: known.text.clone(),

@@ -21,6 +21,8 @@ use crate::strategy::{Algorithm, Commit, Interest, Strategy};
 pub(crate) struct Options<'a> {
     /// `None` for one budget.
     pub(crate) max_keys: Option<usize>,
+    pub(crate) is_keyed: bool,
+    pub(crate) is_shadow: bool,
     /// By the fingerprint of their key.
     pub(crate) overrides: Vec<(u64, &'a Strategy)>,
     pub(crate) notify: Option<Notify>,
@@ -54,11 +56,12 @@ impl Factory {
             }
             Strategy::Queue(usual) => {
                 let ramp = Ramp::new(usual.rate, usual.warm_up.as_ref());
-                let build = |it: &Queue| LeakyBucket::new(it, ramp);
+                let build = |it: &Queue| LeakyBucket::new(it, ramp, options.is_keyed);
                 options.shareable(options.limits(usual, build), Single::boxed)
             }
             Strategy::Concurrency(usual) => {
-                let build = |it: &Concurrency| Permits { limit: it.limit.into() };
+                let build =
+                    |it: &Concurrency| Permits::new(it, options.is_keyed, options.is_shadow);
                 options.local(options.limits(usual, build), Single::boxed)
             }
             Strategy::Breaker(usual) => {

@@ -2,11 +2,12 @@
 
 use std::any::Any;
 use std::sync::Arc;
+use std::task::Waker;
 
 use foldhash::HashMap;
 
 use super::pending::Pending;
-use crate::event::BreakerState;
+use crate::breaker_state::BreakerState;
 use crate::refusal::Balance;
 use crate::strategy::{Claim, Denial, Grant, Interest, Progress};
 use crate::time::{Nanos, Timestamp};
@@ -15,15 +16,28 @@ use crate::time::{Nanos, Timestamp};
 pub(crate) type AnyState = Option<Arc<dyn Any + Send + Sync>>;
 
 /// The state that is there, if it has the right type, or else a new one in its place.
-pub(super) fn reuse<T: Default + Send + Sync + 'static>(state: &mut AnyState) -> Arc<T> {
+pub(crate) fn reuse<T: Default + Send + Sync + 'static>(state: &mut AnyState) -> Arc<T> {
     let typed = state.take().and_then(|existing| existing.downcast::<T>().ok()).unwrap_or_default();
     *state = Some(Arc::clone(&typed) as _);
     typed
 }
 
+/// How much of each call a gate of `[overload]` needs just now.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Alert {
+    Asleep,
+    Counting,
+    /// It may refuse, and needs the call's client and runtime.
+    Choosing,
+}
+
 /// See [`Algorithm`](crate::strategy::Algorithm) for the operations. Each is atomic.
 #[allow(unused_variables)]
 pub(crate) trait Limiter: Send + Sync {
+    fn alert(&self) -> Alert {
+        Alert::Counting
+    }
+
     fn check(&self, claim: &Claim<'_>) -> Result<Nanos, Denial>;
 
     fn take(&self, claim: &Claim<'_>) -> Result<Grant, Denial>;
@@ -37,6 +51,10 @@ pub(crate) trait Limiter: Send + Sync {
 
     fn observe(&self, claim: &Claim<'_>, ticket: Timestamp, progress: Progress) -> Interest {
         Interest::Nothing
+    }
+
+    fn turn(&self, claim: &Claim<'_>, ticket: Timestamp, waker: Option<&Waker>) -> Timestamp {
+        Timestamp::NEVER
     }
 
     fn balance(&self, claim: &Claim<'_>) -> Option<Balance> {

@@ -3,12 +3,13 @@
 //! Invariant: `take` checks and commits under one lock, so threads never overshoot.
 
 use std::sync::Arc;
+use std::task::Waker;
 
 use crossbeam_utils::CachePadded;
 
 use super::limiter::{AnyState, Limiter, Limits, reuse};
 use super::table::{Retention, Table};
-use crate::event::BreakerState;
+use crate::breaker_state::BreakerState;
 use crate::refusal::Balance;
 use crate::strategy::{Algorithm, Claim, Denial, Grant, Interest, Progress};
 use crate::sync::Mutex;
@@ -95,11 +96,14 @@ impl<A: Algorithm, S: Store<A>> Locked<A, S> {
     #[inline]
     fn with<R>(&self, claim: &Claim<'_>, act: impl FnOnce(&A, &mut A::State) -> R) -> R {
         let algorithm = self.limits.for_key(claim.key);
-        let (result, change) = self.store.with(&self.limits, claim, |state| {
+        let (result, change, woken) = self.store.with(&self.limits, claim, |state| {
             let before = algorithm.breaker_state(state, None);
             let result = act(algorithm, state);
-            (result, algorithm.breaker_state(state, None).filter(|after| Some(*after) != before))
+            let change =
+                algorithm.breaker_state(state, None).filter(|after| Some(*after) != before);
+            (result, change, A::take_woken(state))
         });
+        woken.into_iter().for_each(Waker::wake);
         if let (Some(state), Some(notify)) = (change, &self.limits.notify) {
             notify(state);
         }
@@ -126,6 +130,10 @@ impl<A: Algorithm, S: Store<A>> Limiter for Locked<A, S> {
 
     fn observe(&self, claim: &Claim<'_>, ticket: Timestamp, progress: Progress) -> Interest {
         self.with(claim, |algorithm, state| algorithm.observe(state, claim, ticket, progress))
+    }
+
+    fn turn(&self, claim: &Claim<'_>, ticket: Timestamp, waker: Option<&Waker>) -> Timestamp {
+        self.with(claim, |algorithm, state| algorithm.turn(state, claim.now, ticket, waker))
     }
 
     fn balance(&self, claim: &Claim<'_>) -> Option<Balance> {

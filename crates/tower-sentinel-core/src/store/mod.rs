@@ -14,5 +14,5 @@ mod table;
 mod tests;
 
 pub(crate) use factory::{Factory, Options};
-pub(crate) use limiter::{AnyState, Limiter};
+pub(crate) use limiter::{Alert, AnyState, Limiter, reuse};
 pub(crate) use pending::Pending;

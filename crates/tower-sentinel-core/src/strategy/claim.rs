@@ -2,8 +2,9 @@
 
 use std::borrow::Cow;
 use std::net::IpAddr;
+use std::task::Waker;
 
-use crate::event::BreakerState;
+use crate::breaker_state::BreakerState;
 use crate::priority::Priority;
 use crate::refusal::{Balance, Reason, Retry};
 use crate::time::{Nanos, Timestamp};
@@ -40,6 +41,23 @@ pub(crate) trait Algorithm: Clone + Send + Sync + 'static {
         Interest::Nothing
     }
 
+    /// For a call that was told to wait: when its turn is, or never if it must wait on as it was told.
+    /// `waker` is woken when that may have changed. A call that leaves is undone.
+    fn turn(
+        &self,
+        state: &mut Self::State,
+        now: Timestamp,
+        ticket: Timestamp,
+        waker: Option<&Waker>,
+    ) -> Timestamp {
+        Timestamp::NEVER
+    }
+
+    /// The calls to wake, once the state is unlocked.
+    fn take_woken(state: &mut Self::State) -> Vec<Waker> {
+        Vec::new()
+    }
+
     /// Whether a new state would decide the same from `now` on.
     fn is_idle(&self, state: &Self::State, now: Timestamp) -> bool {
         false
@@ -72,7 +90,7 @@ pub(crate) trait Algorithm: Clone + Send + Sync + 'static {
 pub(crate) enum Commit {
     /// It only checks.
     Never,
-    /// When the call starts, after any wait.
+    /// When the call starts, after any wait for a queue. It may make the call wait for a permit.
     OnStart,
     OnArrival,
     /// On arrival too, but it books a turn that can seldom be given back.
@@ -94,6 +112,7 @@ pub(crate) struct Claim<'a> {
     pub(crate) key: u64,
     pub(crate) cost: u32,
     pub(crate) thread: u32,
+    pub(crate) runtime: u64,
     pub(crate) caller: &'a Caller<'a>,
     /// A verdict that depends on a missing address is an error.
     pub(crate) requires_address: bool,
@@ -114,6 +133,7 @@ impl Claim<'_> {
             key,
             cost,
             thread: 0,
+            runtime: 0,
             caller: &Caller { origin: None, address: None },
             requires_address: false,
             priority: Priority::Normal,
@@ -170,12 +190,16 @@ pub enum Outcome {
     Cancelled,
 }
 
-/// What becomes of an admitted call: `Answered` and then `Ended`, or else `Dropped`.
+/// What becomes of an admitted call: `Answered`, perhaps `Flowing`, and `Ended`, or else `Dropped`.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Progress {
     Answered {
         latency: Nanos,
         outcome: Outcome,
+    },
+    /// Its body has sent a first frame.
+    Flowing {
+        is_failure: bool,
     },
     Ended(Outcome),
     Dropped {
@@ -193,6 +217,8 @@ pub(crate) enum Interest {
     Everything,
     /// Its end or its drop.
     End,
+    /// Its first frame, its end or its drop: a stream that has begun is past any queue.
+    Work,
     /// An end in failure.
     Failure,
 }
@@ -201,8 +227,9 @@ impl Interest {
     pub(crate) fn covers(self, progress: Progress) -> bool {
         match self {
             Self::Nothing => false,
-            Self::Everything => true,
-            Self::End => !matches!(progress, Progress::Answered { .. }),
+            Self::Everything => !matches!(progress, Progress::Flowing { .. }),
+            Self::End => matches!(progress, Progress::Ended(_) | Progress::Dropped { .. }),
+            Self::Work => !matches!(progress, Progress::Answered { .. }),
             Self::Failure => matches!(progress, Progress::Ended(Outcome::Failure)),
         }
     }

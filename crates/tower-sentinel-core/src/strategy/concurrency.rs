@@ -1,13 +1,15 @@
 //! A cap on calls in flight.
 
+use std::task::Waker;
 use std::time::Duration;
 
-use super::claim::{Algorithm, Claim, Commit, Denial, Interest, Progress};
+use super::claim::{Algorithm, Claim, Commit, Denial, Grant, Interest, Progress};
 use super::definition::{Definition, Override, Profile, never_fits};
+use super::line::{Line, Room};
 use crate::refusal::{Balance, Reason, Retry};
 use crate::time::{Nanos, Timestamp};
-use crate::value::Invalid;
-use crate::value::text::section;
+use crate::value::text::{require, section};
+use crate::value::{Invalid, Period, at};
 
 section! {
     /// A cap on calls in flight. A permit lasts until the response's body ends.
@@ -16,25 +18,39 @@ section! {
             /// How many may be in flight.
             limit: u32,
         }
-        optional {}
+        optional {
+            /// Past the limit, calls wait up to this long for a permit, in the order they came.
+            max_wait: Period as Duration,
+            /// How many calls may wait, over all keys: 100,000 by default.
+            max_queued: u32 as u32,
+        }
     }
 }
 
 impl Definition for Concurrency {
     fn validate(&self) -> Result<(), Invalid> {
+        at("max_wait", self.max_wait.map_or(Ok(()), |wait| wait.check(true)))?;
+        require! {
+            self.max_queued != Some(0) => "max_queued", "must be at least 1";
+            self.max_queued.is_none() || self.max_wait.is_some()
+                => "max_queued", "needs `max_wait`, or no call waits";
+        }
         Ok(())
     }
 
     fn describe(&self) -> String {
-        format!("at most {} in flight", self.limit)
+        let waiting = self.max_wait.map_or(String::new(), |wait| format!(", waiting up to {wait}"));
+        format!("at most {} in flight{waiting}", self.limit)
     }
 
     fn profile(&self) -> Profile {
-        Profile::budget()
+        let (needs_deadline, takes_counts) = (self.max_wait.is_some(), self.max_wait.is_none());
+        Profile { needs_deadline, takes_counts, ..Profile::budget() }
     }
 
     fn take_from(&mut self, fields: &mut Override) {
         self.limit = fields.limit.take().unwrap_or(self.limit);
+        self.max_wait = self.max_wait.map(|own| fields.max_wait.take().unwrap_or(own));
     }
 
     fn warning(&self, cost: u32) -> Option<String> {
@@ -44,51 +60,127 @@ impl Definition for Concurrency {
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Permits {
-    pub(crate) limit: u64,
+    limit: u64,
+    max_wait: Nanos,
+    room: Room,
+}
+
+/// In the line, a call's size is its cost.
+#[derive(Debug, Default)]
+pub(crate) struct Holders {
+    taken: u64,
+    line: Line,
+}
+
+/// Each permit that is handed on moves the line's pace by one part in this many.
+const PACE_MEMORY: Nanos = 8;
+
+impl Permits {
+    /// A shadow holds nobody up, so it counts the calls that would have had to wait.
+    pub(crate) fn new(written: &Concurrency, is_keyed: bool, is_shadow: bool) -> Self {
+        let max_wait = written.max_wait.filter(|_| !is_shadow).map_or(0, |wait| wait.0);
+        Self {
+            limit: written.limit.into(),
+            max_wait,
+            room: Room::new(written.max_queued, is_keyed),
+        }
+    }
+
+    /// Hands free permits to the calls that have waited longest.
+    #[inline]
+    fn hand_on(&self, Holders { taken, line }: &mut Holders, now: Timestamp) {
+        let Some(places) = line.places() else { return };
+        while let Some((ticket, cost)) = places.first().filter(|it| *taken + it.1 <= self.limit) {
+            let pace = (now - std::mem::replace(&mut places.moved, now)) / cost.max(1);
+            places.pace = places.pace - places.pace / PACE_MEMORY + pace / PACE_MEMORY;
+            places.remove(ticket);
+            *taken += cost;
+        }
+    }
 }
 
 impl Algorithm for Permits {
-    /// The permits that are out.
-    type State = u64;
+    type State = Holders;
 
     const COMMIT: Commit = Commit::OnStart;
     const INTEREST: Interest = Interest::End;
 
-    fn check(&self, taken: &mut u64, claim: &Claim<'_>) -> Result<Nanos, Denial> {
-        let cost = u64::from(claim.cost);
+    fn check(&self, holders: &mut Holders, claim: &Claim<'_>) -> Result<Nanos, Denial> {
+        self.hand_on(holders, claim.now);
+        let (cost, ahead) = (u64::from(claim.cost), holders.line.len());
         if cost > self.limit || self.limit == 0 {
-            Err(Denial::Refuse(Reason::Concurrency, Retry::Never))
-        } else if *taken + cost > self.limit {
+            return Err(Denial::Refuse(Reason::Concurrency, Retry::Never));
+        }
+        if holders.taken + cost <= self.limit && (ahead == 0 || cost == 0) {
+            return Ok(0);
+        }
+        let time_left = claim.deadline - claim.now;
+        let likely_wait = holders.line.places().map_or(0, |it| it.pace.saturating_mul(it.total));
+        if self.max_wait == 0 || time_left == 0 || !self.room.admits(claim.waiting, ahead) {
             Err(Denial::Busy(Reason::Concurrency))
+        } else if likely_wait > time_left {
+            Err(Denial::Busy(Reason::Deadline))
         } else {
-            Ok(0)
+            Ok(self.max_wait.min(time_left))
         }
     }
 
-    fn commit(&self, taken: &mut u64, claim: &Claim<'_>) -> Timestamp {
-        *taken += u64::from(claim.cost);
+    fn commit(&self, holders: &mut Holders, claim: &Claim<'_>) -> Timestamp {
+        holders.taken += u64::from(claim.cost);
         claim.now
     }
 
-    fn undo(&self, taken: &mut u64, claim: &Claim<'_>, _: Timestamp) {
-        *taken = taken.saturating_sub(claim.cost.into());
+    fn take(&self, holders: &mut Holders, claim: &Claim<'_>) -> Result<Grant, Denial> {
+        let wait = self.check(holders, claim)?;
+        let ticket = match wait {
+            0 => self.commit(holders, claim),
+            _ => holders.line.join(claim.cost.into(), claim.now),
+        };
+        Ok(Grant { wait, ticket })
     }
 
-    fn observe(&self, taken: &mut u64, claim: &Claim<'_>, at: Timestamp, _: Progress) -> Interest {
-        self.undo(taken, claim, at);
+    fn undo(&self, holders: &mut Holders, claim: &Claim<'_>, ticket: Timestamp) {
+        if holders.line.places().and_then(|places| places.remove(ticket)).is_none() {
+            holders.taken = holders.taken.saturating_sub(claim.cost.into());
+        }
+        self.hand_on(holders, claim.now);
+    }
+
+    fn observe(
+        &self,
+        holders: &mut Holders,
+        claim: &Claim<'_>,
+        ticket: Timestamp,
+        _: Progress,
+    ) -> Interest {
+        self.undo(holders, claim, ticket);
         Interest::Nothing
     }
 
-    fn is_idle(&self, taken: &u64, _: Timestamp) -> bool {
-        *taken == 0
+    fn turn(
+        &self,
+        holders: &mut Holders,
+        now: Timestamp,
+        ticket: Timestamp,
+        waker: Option<&Waker>,
+    ) -> Timestamp {
+        if holders.line.holds(ticket, waker) { Timestamp::NEVER } else { now }
     }
 
-    fn is_pinned(taken: &u64) -> bool {
-        *taken > 0
+    fn take_woken(holders: &mut Holders) -> Vec<Waker> {
+        holders.line.take_woken()
     }
 
-    fn balance(&self, taken: &u64, _: &Claim<'_>) -> Option<Balance> {
-        let remaining = self.limit.saturating_sub(*taken);
+    fn is_idle(&self, holders: &Holders, _: Timestamp) -> bool {
+        !Self::is_pinned(holders)
+    }
+
+    fn is_pinned(holders: &Holders) -> bool {
+        holders.taken > 0 || holders.line.len() > 0
+    }
+
+    fn balance(&self, holders: &Holders, _: &Claim<'_>) -> Option<Balance> {
+        let remaining = self.limit.saturating_sub(holders.taken);
         Some(Balance { limit: self.limit, period: None, remaining, reset: Duration::ZERO })
     }
 }

@@ -86,7 +86,7 @@ section! {
             rate: Rate,
             /// For a bucket.
             burst: u64 as u64,
-            /// For a queue.
+            /// For a queue, or a concurrency limit that has one.
             max_wait: Period as Duration,
             /// For a queue.
             overflow: Overflow,

@@ -7,6 +7,7 @@ pub(crate) mod bucket;
 mod claim;
 pub(crate) mod concurrency;
 mod definition;
+pub(crate) mod line;
 mod list;
 pub(crate) mod queue;
 pub(crate) mod warm_up;

@@ -1,9 +1,11 @@
 //! The leaky bucket: calls leave evenly spaced, and idle time earns no burst.
 
+use std::task::Waker;
 use std::time::Duration;
 
 use super::claim::{Algorithm, Claim, Commit, Denial};
 use super::definition::{Definition, Overflow, Override, Profile, never_fits};
+use super::line::{Line, Room};
 use super::warm_up::{self, Ramp, WarmUp};
 use crate::refusal::{Reason, Retry};
 use crate::time::{MILLISECOND, Nanos, Timestamp, seconds};
@@ -88,16 +90,38 @@ pub(crate) struct LeakyBucket {
     /// Nanoseconds between two calls; infinite at a rate of zero.
     pub(crate) gap: f64,
     max_wait: Nanos,
-    max_queued: u64,
+    room: Room,
     /// A period's worth, or as much as can wait.
     largest_cost: f64,
     overflow: Overflow,
     ramp: Ramp,
 }
 
+/// In the line, a call's size is the time from the turn before it to its own. So when one leaves,
+/// all behind it move up by a change to the next alone.
+#[derive(Debug, Default)]
+pub(crate) struct Turns {
+    tail: Tail,
+    line: Line,
+}
+
+impl Turns {
+    /// Lets go the calls whose turn has come.
+    #[inline]
+    fn advance(&mut self, now: Timestamp) {
+        let Some(places) = self.line.places() else { return };
+        while let Some((ticket, gap)) = places.first().filter(|it| places.moved + it.1 <= now) {
+            places.moved = places.moved + gap;
+            places.remove(ticket);
+            // Its turn may have come nearer since it set its timer.
+            places.wake_first();
+        }
+    }
+}
+
 /// The last call to get a turn. The gap after it is worked out anew, so a new rate holds at once.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Tail {
+struct Tail {
     due: Timestamp,
     /// How far `due` was rounded, so that fractions of a nanosecond do not add up.
     rounding: f32,
@@ -108,13 +132,13 @@ pub(crate) struct Tail {
 const NO_TURN: Timestamp = Timestamp::NEVER;
 
 impl LeakyBucket {
-    pub(crate) fn new(queue: &Queue, ramp: Ramp) -> Self {
+    pub(crate) fn new(queue: &Queue, ramp: Ramp, is_keyed: bool) -> Self {
         let (gap, max_wait) =
             (queue.rate.period.0 as f64 / queue.rate.count, queue.max_wait_or_default().0);
         let largest_cost = queue.rate.count.max(1.0 + max_wait as f64 / gap);
-        let (max_queued, overflow) =
-            (queue.max_queued.unwrap_or(100_000).into(), queue.overflow.unwrap_or_default());
-        Self { gap, max_wait, max_queued, largest_cost, overflow, ramp }
+        let (room, overflow) =
+            (Room::new(queue.max_queued, is_keyed), queue.overflow.unwrap_or_default());
+        Self { gap, max_wait, room, largest_cost, overflow, ramp }
     }
 
     fn next_turn(&self, tail: &Tail, now: Timestamp, warmth: f64) -> (Timestamp, f32) {
@@ -125,13 +149,18 @@ impl LeakyBucket {
         if due >= now { (due, (exact - whole as f64) as f32) } else { (now, 0.0) }
     }
 
-    /// The longest wait that the queue offers this call.
-    pub(crate) fn longest_wait(&self, claim: &Claim<'_>) -> Nanos {
-        if claim.waiting >= self.max_queued { 0 } else { self.max_wait }
+    /// The longest wait that the queue offers this call, when `own` calls with its key are waiting.
+    pub(crate) fn longest_wait(&self, claim: &Claim<'_>, own: u64) -> Nanos {
+        if self.room.admits(claim.waiting, own) { self.max_wait } else { 0 }
     }
 
     /// `Some` wait if the call takes a turn, `None` if it overflows and passes.
-    pub(crate) fn judge(&self, wait: Nanos, claim: &Claim<'_>) -> Result<Option<Nanos>, Denial> {
+    pub(crate) fn judge(
+        &self,
+        wait: Nanos,
+        claim: &Claim<'_>,
+        own: u64,
+    ) -> Result<Option<Nanos>, Denial> {
         if self.gap.is_infinite() || f64::from(claim.cost) > self.largest_cost {
             return Err(Denial::Refuse(Reason::QueueFull, Retry::Never));
         }
@@ -141,7 +170,7 @@ impl LeakyBucket {
             let bearable = if refuses_overflow { time_left.min(self.max_wait) } else { time_left };
             return Err(Denial::Refuse(Reason::Deadline, Retry::After(wait - bearable)));
         }
-        let bearable = self.longest_wait(claim);
+        let bearable = self.longest_wait(claim, own);
         if wait <= bearable {
             Ok(Some(wait))
         } else if refuses_overflow {
@@ -153,32 +182,69 @@ impl LeakyBucket {
 }
 
 impl Algorithm for LeakyBucket {
-    type State = Tail;
+    type State = Turns;
 
     const COMMIT: Commit = Commit::Last;
 
-    fn check(&self, tail: &mut Tail, claim: &Claim<'_>) -> Result<Nanos, Denial> {
-        let (due, _) = self.next_turn(tail, claim.now, claim.warmth);
-        self.judge(due - claim.now, claim).map(Option::unwrap_or_default)
+    fn check(&self, turns: &mut Turns, claim: &Claim<'_>) -> Result<Nanos, Denial> {
+        turns.advance(claim.now);
+        let (due, _) = self.next_turn(&turns.tail, claim.now, claim.warmth);
+        self.judge(due - claim.now, claim, turns.line.len()).map(Option::unwrap_or_default)
     }
 
-    fn commit(&self, tail: &mut Tail, claim: &Claim<'_>) -> Timestamp {
+    fn commit(&self, Turns { tail, line }: &mut Turns, claim: &Claim<'_>) -> Timestamp {
         let (due, rounding) = self.next_turn(tail, claim.now, claim.warmth);
-        if !matches!(self.judge(due - claim.now, claim), Ok(Some(_))) {
+        if !matches!(self.judge(due - claim.now, claim, line.len()), Ok(Some(_))) {
             return NO_TURN;
         }
         *tail = Tail { due, rounding, cost: claim.cost };
-        due
+        if due <= claim.now {
+            return due;
+        }
+        let last = line.places().map_or(claim.now, |places| places.moved + places.total);
+        line.join(due - last, claim.now)
     }
 
-    /// Only the last turn can be given back; any other stays unused.
-    fn undo(&self, tail: &mut Tail, _: &Claim<'_>, ticket: Timestamp) {
+    fn undo(&self, turns: &mut Turns, claim: &Claim<'_>, ticket: Timestamp) {
+        turns.advance(claim.now);
+        let Turns { tail, line } = turns;
         if tail.due == ticket {
             tail.cost = 0;
         }
+        let Some(places) = line.places() else { return };
+        let last = places.moved + places.total;
+        let Some(gap) = places.remove(ticket) else { return };
+        match places.resize_next(ticket, gap) {
+            Some(gained) => tail.due = tail.due.back(gained),
+            None => *tail = Tail { due: last, ..Tail::default() },
+        }
+        places.wake_first();
     }
 
-    fn is_idle(&self, tail: &Tail, now: Timestamp) -> bool {
-        self.next_turn(tail, now, 0.0).0 == now
+    fn turn(
+        &self,
+        turns: &mut Turns,
+        now: Timestamp,
+        ticket: Timestamp,
+        waker: Option<&Waker>,
+    ) -> Timestamp {
+        turns.advance(now);
+        if !turns.line.holds(ticket, waker) {
+            return now;
+        }
+        let first = turns.line.places().and_then(|places| Some((places.moved, places.first()?)));
+        first.filter(|(_, it)| it.0 == ticket).map_or(Timestamp::NEVER, |(moved, it)| moved + it.1)
+    }
+
+    fn take_woken(turns: &mut Turns) -> Vec<Waker> {
+        turns.line.take_woken()
+    }
+
+    fn is_idle(&self, turns: &Turns, now: Timestamp) -> bool {
+        self.next_turn(&turns.tail, now, 0.0).0 == now
+    }
+
+    fn is_pinned(turns: &Turns) -> bool {
+        turns.line.len() > 0
     }
 }

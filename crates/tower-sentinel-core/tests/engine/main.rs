@@ -14,4 +14,5 @@ mod reload;
 mod shortcuts;
 mod statistics;
 mod support;
+mod waiting;
 mod window;

@@ -36,6 +36,8 @@ struct State {
     /// A bucket's missing thousandths of a token, at its last admission.
     missing: u64,
     last_slot: Option<u64>,
+    /// Each call's number and turn.
+    turns: Vec<(usize, u64)>,
     in_flight: u64,
     errors: u64,
     is_open: bool,
@@ -43,7 +45,7 @@ struct State {
 
 enum Live {
     Running(Entry, bool, u64, Vec<(Budget, u64)>),
-    Queued(Box<Waiting>, Request, u64, Vec<(Budget, u64)>),
+    Queued(Box<Waiting>, Request, usize, Vec<(Budget, u64)>),
 }
 
 #[derive(Default)]
@@ -105,7 +107,7 @@ impl Model {
         is_free
     }
 
-    fn arrive(&mut self, budgets: &[(Budget, u64)]) -> Option<u64> {
+    fn arrive(&mut self, number: usize, budgets: &[(Budget, u64)]) -> Option<u64> {
         let (now, mut wait) = (self.now, 0);
         let slot = |state: &State| state.last_slot.map_or(now, |last| now.max(last + 100));
         let missing = |state: &State, burst: u64| {
@@ -133,9 +135,28 @@ impl Model {
             let state = self.states.entry(*budget).or_default();
             state.missing = missing(state, *amount) + 1000;
             state.admissions.push(now);
-            state.last_slot = Some(slot(state));
+            if budget.1.0 == Kind::Queue {
+                state.turns.push((number, slot(state)));
+                state.last_slot = Some(slot(state));
+            }
         }
         Some(wait)
+    }
+
+    fn has_turn(&self, number: usize) -> bool {
+        let mut turns = self.states.values().flat_map(|state| &state.turns);
+        turns.all(|(call, turn)| *call != number || *turn <= self.now)
+    }
+
+    /// In each queue where its turn is still to come, those behind it move up.
+    fn leave(&mut self, number: usize) {
+        for State { turns, last_slot, .. } in self.states.values_mut() {
+            if let Some(at) = turns.iter().position(|it| it.0 == number && it.1 > self.now) {
+                turns.remove(at);
+                turns[at..].iter_mut().for_each(|(_, turn)| *turn -= 100);
+                *last_slot = last_slot.map(|slot| slot - 100);
+            }
+        }
     }
 
     fn end(&mut self, budgets: &[(Budget, u64)], on_a: bool, began: u64, failed: Option<bool>) {
@@ -190,32 +211,38 @@ proptest! {
     fn the_engine_decides_as_the_model_does(first in rule_sets(), steps in prop::collection::vec(steps(), 1..250)) {
         let (rig, mut model, mut live) = (Rig::new(&text(&first)), Model::default(), Vec::new());
         model.reload(&first);
-        for step in steps {
+        for (number, step) in steps.into_iter().enumerate() {
             match step {
                 Step::Call { on_a, origin } => {
                     let applying = model.rules.iter().filter(|(_, identity, _)| on_a || !identity.1);
                     let budgets: Vec<_> = applying.map(|&(life, identity, amount)| ((life, identity, if identity.2 { origin } else { 0 }), amount)).collect();
                     let call = Request { origin: Some(origin.to_string()), ..get(if on_a { "/a" } else { "/b" }) };
-                    match (rig.engine.decide(&call), model.arrive(&budgets)) {
+                    match (rig.engine.decide(&call), model.arrive(number, &budgets)) {
                         (Decision::Pass(entry), Some(0)) => live.push(Live::Running(entry, on_a, model.now, budgets)),
-                        (Decision::Wait(waiting), Some(wait)) if waiting.remaining() == ms(wait) => live.push(Live::Queued(waiting, call, model.now + wait, budgets)),
+                        (Decision::Wait(waiting), Some(wait)) if waiting.remaining() == ms(wait) => live.push(Live::Queued(waiting, call, number, budgets)),
                         (Decision::Refuse(_), None) => {}
                         (_, expected) => prop_assert!(false, "the model says {:?}", expected),
                     }
                 }
                 Step::End { which, .. } | Step::Cancel(which) if !live.is_empty() => {
-                    if let Live::Running(mut entry, on_a, began, budgets) = live.remove(which % live.len()) {
-                        let failed = if let Step::End { failed, .. } = step { Some(failed) } else { None };
-                        failed.into_iter().for_each(|failed| entry.answered(failed));
-                        model.end(&budgets, on_a, began, failed);
+                    match live.remove(which % live.len()) {
+                        Live::Running(mut entry, on_a, began, budgets) => {
+                            let failed = if let Step::End { failed, .. } = step { Some(failed) } else { None };
+                            failed.into_iter().for_each(|failed| entry.answered(failed));
+                            model.end(&budgets, on_a, began, failed);
+                        }
+                        Live::Queued(_, _, number, _) => model.leave(number),
                     }
                 }
                 Step::Pass(time) => {
                     model.now += time;
                     rig.at(model.now);
                     for call in std::mem::take(&mut live) {
+                        if let Live::Queued(waiting, _, number, _) = &call {
+                            prop_assert_eq!(waiting.remaining().is_zero(), model.has_turn(*number));
+                        }
                         match call {
-                            Live::Queued(waiting, call, due, budgets) if due <= model.now => {
+                            Live::Queued(waiting, call, number, budgets) if model.has_turn(number) => {
                                 let entry = rig.resume_as(&call, waiting).ok();
                                 prop_assert_eq!(entry.is_some(), model.take_permits(&budgets));
                                 live.extend(entry.map(|entry| Live::Running(entry, call.path == "/a", model.now, budgets)));

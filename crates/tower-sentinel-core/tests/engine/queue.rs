@@ -120,7 +120,7 @@ fn the_queue_is_bounded_over_all_keys() {
     assert_eq!(rig.rule().waiting, 3);
     assert_eq!(rig.refusal(&from("b")).reason(), Reason::QueueFull);
     drop(decisions);
-    assert_eq!((rig.rule().waiting, rig.offer(&from("b"))), (0, Ok(ms(2000))));
+    assert_eq!((rig.rule().waiting, rig.offer(&from("b"))), (0, Ok(ms(1000))));
 }
 
 #[test]

@@ -11,7 +11,9 @@ fn every_fate_is_counted() {
         rig.at(second * 1000).enter(&get("/")).set_outcome(outcome);
     }
     let _in_flight = rig.at(3000).enter(&get("/"));
-    assert_eq!(rig.burst(3), 1);
+    let waiting = rig.wait(&get("/"));
+    assert_eq!(rig.burst(2), 0);
+    drop(waiting);
     let resource = rig.only_resource();
     let total = resource.total;
     assert_eq!(

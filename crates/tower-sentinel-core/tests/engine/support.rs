@@ -1,4 +1,5 @@
 use std::borrow::Cow;
+use std::collections::VecDeque;
 use std::net::IpAddr;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -109,12 +110,15 @@ impl Clock for ManualClock {
 pub struct Rig {
     pub engine: Engine,
     pub clock: ManualClock,
+    /// Offered calls keep their places until their turns.
+    queued: Mutex<VecDeque<Box<Waiting>>>,
 }
 
 impl Rig {
     pub fn new(text: &str) -> Self {
         let clock = ManualClock::default();
-        Self { engine: Engine::new(rules(text), Some(Arc::new(clock.clone())), None, None), clock }
+        let engine = Engine::new(rules(text), Some(Arc::new(clock.clone())), None, None);
+        Self { engine, clock, queued: Mutex::default() }
     }
 
     pub fn one(fields: &str) -> Self {
@@ -135,12 +139,27 @@ impl Rig {
         self.clock.now()
     }
 
-    /// The wait, or the refusal. The call is then dropped.
+    /// The wait, or the refusal. The call is dropped as soon as it may go on.
     pub fn offer(&self, call: &impl Call) -> Result<Duration, Refusal> {
         match self.engine.decide(call) {
             Decision::Pass(_) => Ok(Duration::ZERO),
-            Decision::Wait(waiting) => Ok(waiting.remaining()),
+            Decision::Wait(waiting) => {
+                let (wait, mut queued) = (waiting.remaining(), self.queued.lock().unwrap());
+                while queued.front().is_some_and(|first| first.remaining().is_zero()) {
+                    queued.pop_front();
+                }
+                queued.push_back(waiting);
+                Ok(wait)
+            }
             Decision::Refuse(refusal) => Err(refusal),
+        }
+    }
+
+    #[track_caller]
+    pub fn wait(&self, call: &impl Call) -> Box<Waiting> {
+        match self.engine.decide(call) {
+            Decision::Wait(waiting) => waiting,
+            other => panic!("the call did not wait: {other:?}"),
         }
     }
 

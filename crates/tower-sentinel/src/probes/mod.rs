@@ -2,18 +2,19 @@
 //! sleeps while there are none, and ends with the layer.
 
 mod host;
+mod roll_call;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 use std::task::Poll;
 use std::thread::{self, Thread};
 use std::time::Duration;
 
-use tokio::runtime::Handle;
 use tower_sentinel_core::overload::Pressure;
 use tower_sentinel_core::rule::Overload;
 
 use self::host::Host;
+use self::roll_call::RollCall;
 
 const TICK: Duration = Duration::from_millis(5);
 const TICKS_A_READING: u32 = 50;
@@ -26,43 +27,36 @@ pub(crate) struct Probes {
 
 struct State {
     pressure: Arc<Pressure>,
-    /// Raised every two seconds, and lowered by the next request, which also wakes the thread. So
-    /// other requests only read it, and the thread knows of a silence when it finds it still up.
-    roll_call: AtomicBool,
+    roll_call: RollCall,
     is_stopped: AtomicBool,
-    runtime: Mutex<Option<Handle>>,
 }
 
 impl Probes {
     pub(crate) fn new(pressure: &Arc<Pressure>, settings: &Overload) -> Self {
-        let (pressure, roll_call) = (Arc::clone(pressure), settings.needs_probes().into());
-        Self {
-            state: Arc::new(State {
-                pressure,
-                roll_call,
-                is_stopped: false.into(),
-                runtime: Mutex::new(None),
-            }),
-            thread: OnceLock::new(),
-        }
+        let (pressure, roll_call) = (Arc::clone(pressure), RollCall::default());
+        let state = Arc::new(State { pressure, roll_call, is_stopped: false.into() });
+        let probes = Self { state, thread: OnceLock::new() };
+        probes.configure(settings);
+        probes
     }
 
     pub(crate) fn configure(&self, settings: &Overload) {
-        self.state.roll_call.fetch_or(settings.needs_probes(), Relaxed);
+        if settings.needs_probes() {
+            self.state.roll_call.ask();
+        }
     }
 
+    /// For an inbound request.
     #[inline]
     pub(crate) fn note_request(&self) {
-        if self.state.roll_call.load(Relaxed) {
+        if self.state.roll_call.is_unanswered_here() {
             self.answer_roll_call();
         }
     }
 
     #[cold]
     fn answer_roll_call(&self) {
-        self.state.roll_call.store(false, Relaxed);
-        *self.state.runtime.lock().unwrap_or_else(PoisonError::into_inner) =
-            Handle::try_current().ok();
+        self.state.roll_call.answer();
         let start = || {
             let state = Arc::clone(&self.state);
             let spawned =
@@ -89,11 +83,12 @@ impl State {
                 self.take_reading(&mut host);
             }
             let is_unwanted = || self.pressure.wanted() == (false, false);
-            if is_unwanted() || self.roll_call.swap(true, Relaxed) {
+            if is_unwanted() || !self.roll_call.close_and_ask_again() {
                 host = None;
                 self.pressure.report_host(None, None);
+                self.pressure.tick(&[]);
                 while !self.is_stopped.load(Relaxed)
-                    && (is_unwanted() || self.roll_call.load(Relaxed))
+                    && (is_unwanted() || !self.roll_call.has_answer())
                 {
                     thread::park();
                 }
@@ -124,11 +119,10 @@ impl State {
     /// Spawned from outside, the task waits in the global queue as a new connection does. Its yield
     /// then waits out the worker's own queue, as a request on an open connection does.
     fn probe_scheduler(&self) {
-        if !self.pressure.tick() {
-            return;
-        }
-        let probe = Probe(Arc::clone(&self.pressure));
-        if let Some(runtime) = &*self.runtime.lock().unwrap_or_else(PoisonError::into_inner) {
+        let runtimes = self.roll_call.present();
+        let ready = self.pressure.tick(&runtimes.iter().map(|(id, _)| *id).collect::<Vec<_>>());
+        for (id, runtime) in runtimes.iter().filter(|(id, _)| ready.contains(id)) {
+            let probe = Probe(Arc::clone(&self.pressure), *id);
             runtime.spawn(async move {
                 tokio::task::yield_now().await;
                 to_back_of_queue().await;
@@ -153,10 +147,10 @@ async fn to_back_of_queue() {
 }
 
 /// Reports when dropped, so that a runtime that has shut down cannot leave it outstanding.
-struct Probe(Arc<Pressure>);
+struct Probe(Arc<Pressure>, u64);
 
 impl Drop for Probe {
     fn drop(&mut self) {
-        self.0.probe_ran();
+        self.0.probe_ran(self.1);
     }
 }

@@ -170,6 +170,10 @@ impl Call for HttpCall<'_> {
         current_entrance()
     }
 
+    fn runtime(&self) -> u64 {
+        super::runtime::current().map_or(0, |(id, _)| id)
+    }
+
     #[inline]
     fn veto(&self) -> Option<Refusal> {
         let mut checks = self.hooks.checks.iter().filter(|_| self.view.is_inbound());

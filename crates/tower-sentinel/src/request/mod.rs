@@ -3,6 +3,7 @@
 mod call;
 mod client;
 mod entrance;
+pub(crate) mod runtime;
 mod values;
 
 pub(crate) use call::HttpCall;

@@ -48,6 +48,12 @@ pub(super) fn check_rules(
         let no_url = "needs a Redis: set `redis` under [cluster], or $SENTINEL_REDIS_URL";
         require(!rule.is_cluster() || has_url, "cluster", no_url)
     };
+    for part in set.overload.client_key() {
+        if let Key::Custom(name) = part {
+            let in_section = |it: Invalid| Invalid::new("overload.fair_by", &it.message);
+            registered("key", name, keys).map_err(in_section)?;
+        }
+    }
     set.rules.iter().enumerate().try_for_each(|(place, rule)| {
         check(rule).map_err(|invalid| Invalid { rule: Some(place), ..invalid })
     })

@@ -86,7 +86,7 @@ impl Divisible for LeakyBucket {
     }
 
     fn terms(&self, claim: &Claim<'_>) -> Terms {
-        let longest_wait = self.longest_wait(claim).min(claim.deadline - claim.now);
+        let longest_wait = self.longest_wait(claim, 0).min(claim.deadline - claim.now);
         Terms::Queue {
             gap_seconds: self.gap / SECOND as f64,
             longest_wait: Duration::from_nanos(longest_wait),

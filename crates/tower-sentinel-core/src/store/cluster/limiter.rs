@@ -178,7 +178,7 @@ impl<A: Divisible> ClusterLimiter<A> {
                 let next_turn =
                     if let Some(Answer::Full(at)) = answer { at } else { state.lease.next_turn };
                 queue
-                    .judge(next_turn - claim.now, claim)?
+                    .judge(next_turn - claim.now, claim, 0)?
                     .map_or(Ok((0, Source::Prepaid)), |wait| Err(Denial::Fetch(wait)))
             }
             (None, Some(Answer::Spent(wait)), _) | (None, _, Some(wait)) => {

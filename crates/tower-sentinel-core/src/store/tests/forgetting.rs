@@ -45,7 +45,10 @@ fn a_warming_bucket_is_idle_once_even_the_cold_rate_has_filled_it() {
 
 #[test]
 fn a_key_whose_permits_are_all_back_is_reclaimed() {
-    let limits = Limits { max_keys: 9, ..Limits::new(Permits { limit: 1 }) };
+    let limits = Limits {
+        max_keys: 9,
+        ..Limits::new(Permits::new(&crate::rule::Concurrency::new(1), true, false))
+    };
     let (limiter, claim) = (Keyed::boxed(&limits, &mut None), claim(at(0), 1));
     let keys_after_tidying = || {
         limiter.tidy(at(9000));

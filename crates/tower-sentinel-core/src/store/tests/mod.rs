@@ -34,7 +34,7 @@ fn bucket(per_second: u32, burst: u64) -> TokenBucket {
 }
 
 fn queue(fields: &str) -> LeakyBucket {
-    LeakyBucket::new(&toml::from_str(fields).unwrap(), Ramp::FLAT)
+    LeakyBucket::new(&toml::from_str(fields).unwrap(), Ramp::FLAT, false)
 }
 
 fn breaker() -> CircuitBreaker {

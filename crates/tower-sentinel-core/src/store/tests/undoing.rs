@@ -34,13 +34,13 @@ fn a_bucket_gives_back_only_what_the_refill_has_not() {
 }
 
 #[test]
-fn a_queue_gives_back_its_last_turn_and_no_other() {
-    let (queue, mut tail) = (queue("rate = '10/s'\nmax_wait = '9s'"), Default::default());
-    let tickets = [0; 3].map(|_| take(&queue, &mut tail, 0, 1));
-    queue.undo(&mut tail, &claim(at(0), 1), tickets[1]);
-    assert_eq!(queue.check(&mut tail, &claim(at(0), 1)).unwrap(), 300 * MILLISECOND);
-    queue.undo(&mut tail, &claim(at(0), 1), tickets[2]);
-    assert_eq!(take(&queue, &mut tail, 0, 1), tickets[2]);
+fn a_queue_gives_back_any_turn() {
+    let (queue, mut line) = (queue("rate = '10/s'\nmax_wait = '9s'"), Default::default());
+    let tickets = [0; 3].map(|_| take(&queue, &mut line, 0, 1));
+    for (left, wait) in [(1, 200), (2, 100)] {
+        queue.undo(&mut line, &claim(at(0), 1), tickets[left]);
+        assert_eq!(queue.check(&mut line, &claim(at(0), 1)).unwrap(), wait * MILLISECOND);
+    }
 }
 
 #[test]
@@ -57,7 +57,10 @@ fn a_breaker_gives_back_a_probes_place() {
 #[test]
 fn a_limiter_gives_a_permit_back_with_or_without_keys() {
     for make in [Single::boxed, Keyed::boxed] {
-        let limits = Limits { max_keys: 9, ..Limits::new(Permits { limit: 1 }) };
+        let limits = Limits {
+            max_keys: 9,
+            ..Limits::new(Permits::new(&crate::rule::Concurrency::new(1), true, false))
+        };
         let (limiter, claim) = (make(&limits, &mut None), claim(at(0), 1));
         let ticket = limiter.take(&claim).unwrap().ticket;
         assert!(limiter.check(&claim).is_err());

@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 
 use super::Breaker;
-use crate::event::BreakerState;
+use crate::breaker_state::BreakerState;
 use crate::refusal::{Reason, Retry};
 use crate::strategy::claim::{Algorithm, Claim, Commit, Denial, Interest, Outcome, Progress};
 use crate::time::{MILLISECOND, Nanos, SECOND, Timestamp};
@@ -156,6 +156,7 @@ impl CircuitBreaker {
                 latency > self.slow_above,
             ))
             .filter(|call| call.is_bad()),
+            Progress::Flowing { .. } => None,
             Progress::Ended(outcome) => {
                 Some(Calls::one(outcome == Outcome::Failure && minds_errors, false))
             }
@@ -180,7 +181,7 @@ impl CircuitBreaker {
                 let unbroken = circuit.silence.filter(|(_, last)| now - *last < self.window / 2);
                 circuit.silence = Some((unbroken.map_or(now, |(first, _)| first), now));
             }
-            Progress::Dropped { .. } | Progress::Ended(_) => {}
+            _ => {}
         }
     }
 
@@ -229,7 +230,7 @@ impl Probes {
                 self.out = self.out.saturating_sub(1);
             }
             Progress::Dropped { .. } if is_current => self.out = self.out.saturating_sub(1),
-            Progress::Ended(_) | Progress::Dropped { .. } => {}
+            _ => {}
         }
     }
 }
@@ -306,7 +307,7 @@ impl Algorithm for CircuitBreaker {
                         all: (ticket + self.window <= claim.now).into(),
                         ..call
                     }),
-                    Progress::Dropped { .. } => verdict,
+                    Progress::Flowing { .. } | Progress::Dropped { .. } => verdict,
                 };
                 call.into_iter().for_each(|call| self.record(circuit, call, claim.now));
                 if verdict.is_none() {

@@ -1,9 +1,4 @@
 //! Decides when the runtime's own queue is standing, and not a passing stall.
-//!
-//! While armed, a request is shed if the current probe has already waited too long. Refusals drain
-//! the queue, the probe runs and the gate opens, so the CPU never idles while requests are refused.
-//! A server may hand over a whole batch before any of it has run, so the work admitted
-//! since the last probe counts as delay too.
 
 use crate::time::{MILLISECOND, Nanos, Timestamp};
 
@@ -24,6 +19,12 @@ pub(super) struct Signals {
     pub(super) delay: Nanos,
     pub(super) answered: u64,
     pub(super) shed: u64,
+}
+
+impl Signals {
+    pub(super) fn is_late(self) -> bool {
+        self.delay > LATE
+    }
 }
 
 /// How much queue an armed gate puts up with.
@@ -64,7 +65,7 @@ impl Controller {
                 self.tolerated = (!is_over).then_some(tolerance);
                 (self.base, self.evidence) = (signals, 0);
             }
-        } else if signals.delay <= LATE {
+        } else if !signals.is_late() {
             (self.base, self.evidence) = (signals, 0);
         } else if progressed {
             self.evidence += 1;
