@@ -1,9 +1,11 @@
 //! Memory follows use. One test, as it measures the whole process's heap.
 
+use std::collections::VecDeque;
 use std::sync::Barrier;
 
 use futures_util::FutureExt;
 use peak_alloc::PeakAlloc;
+use tower::{Layer, Service};
 use tower_sentinel::{Rules, Sentinel, SentinelLayer};
 use tower_sentinel_tests::web::*;
 use tower_sentinel_tests::*;
@@ -86,9 +88,38 @@ fn invented_names_take_little_and_crowd_out_no_route() {
     }
 }
 
+fn a_million_clients_under_overload_take_no_memory() {
+    let (layer, clock) = frozen("overload = { adaptive = true, fair_by = 'header:x-user' }");
+    let mut service = layer.layer(tower::service_fn(|request: http::Request<bool>| async move {
+        if *request.body() {
+            std::future::pending::<()>().await;
+        }
+        Ok::<_, std::convert::Infallible>(http::Response::new(String::new()))
+    }));
+    let (mut in_flight, mut before) = (VecDeque::new(), 0);
+    for user in 0..1_010_000 {
+        let hangs = user >= 100;
+        clock.advance(if hangs { ms(1) } else { ms(100) });
+        let mut call =
+            Box::pin(service.call(request("/").header("x-user", user).body(hangs).unwrap()));
+        if call.as_mut().now_or_never().is_none() {
+            in_flight.push_back(call);
+        }
+        in_flight.drain(..in_flight.len().saturating_sub(100));
+        if user == 10_000 {
+            before = HEAP.current_usage();
+        }
+    }
+    let grown = HEAP.current_usage().saturating_sub(before);
+    let shed = layer.handle().stats().rule("overload: downstream").unwrap().refused;
+    println!("{grown} bytes for a million clients, of whom {shed} were shed");
+    assert!(grown < 100 * KB && shed > 500_000, "{grown} bytes, {shed} shed");
+}
+
 #[test]
 fn memory_follows_use() {
     a_keyed_rule_with_one_key_is_small();
     ended_threads_and_old_rules_keep_nothing();
     invented_names_take_little_and_crowd_out_no_route();
+    a_million_clients_under_overload_take_no_memory();
 }

@@ -88,6 +88,13 @@ fn ends_come_before_arrivals_of_the_same_instant_and_verdicts_keep_the_files_ord
 }
 
 #[test]
+fn a_replayed_call_waits_for_a_permit_until_one_is_free_or_its_time_is_up() {
+    let traffic = "{\"at_ms\":0,\"resource\":\"job\",\"latency_ms\":400}\n".repeat(4);
+    let rules = "rule = [{ resource = 'job', concurrency = { limit = 1, max_wait = '1s' } }]";
+    assert_eq!(verdicts(rules, &traffic), ["pass", "400", "800", "refuse"]);
+}
+
+#[test]
 fn replay_reads_addresses_and_keys_as_the_layer_does() {
     let rules = "http = { trusted_proxies = ['10.0.0.1'] }\nrule = [{ resource = 'POST /a', key = ['ip', 'query:u'], window = { rate = '1/min' } }]";
     let line = |(target, client)| {

@@ -28,3 +28,4 @@ mod sentinel_json;
 mod upgrades;
 mod user_code;
 mod virtual_redis;
+mod waiting;

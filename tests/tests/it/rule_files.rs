@@ -97,6 +97,8 @@ fn a_bad_pattern_or_section_says_what_to_write() {
         ),
         ("[http]\nexclude = ['health']", "line 2: `http.exclude`: a path starts with a slash"),
         ("[overload]\nmax_cpu = 80", "line 2: `overload.max_cpu`"),
+        ("[overload]\nfair_by = 'ip'", "line 2: `overload.fair_by`: needs adaptive = true"),
+        ("[overload]\nadaptive = true\nfair_by = 'heder:x'", "line 3: `overload.fair_by`"),
         ("[[rules]]\nresource = '*'", "line 1: `rules`: unknown field; did you mean `rule`?"),
         ("[rule]\nresource = '*'", "line 1: `rule`: each rule starts with [[rule]]"),
         ("[[rule]]\nresource = '*'", "line 2: rule 1: `resource`: the rule has no strategy"),

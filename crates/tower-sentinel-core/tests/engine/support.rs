@@ -40,6 +40,7 @@ pub struct Request {
     pub origin: Option<String>,
     pub cost: u32,
     pub time_left: Option<Duration>,
+    pub runtime: u64,
 }
 
 pub fn get(path: &str) -> Request {
@@ -51,6 +52,7 @@ pub fn get(path: &str) -> Request {
         origin: None,
         cost: 1,
         time_left: None,
+        runtime: 0,
     }
 }
 
@@ -89,6 +91,10 @@ impl Call for Request {
 
     fn time_left(&self) -> Option<Duration> {
         self.time_left
+    }
+
+    fn runtime(&self) -> u64 {
+        self.runtime
     }
 }
 

@@ -75,13 +75,14 @@ impl Lane {
     /// Brings the limit up to date, or lifts it.
     pub(super) fn steer(&mut self, now: Seconds) {
         let Some((limit, _)) = &mut self.limit else { return };
-        self.slots.expire(self.served_up_to.max(now - limit.longest_standstill(self.arriving)));
+        limit.note_waste(self.slots.expire(self.served_up_to, now));
+        self.slots.expire(now - limit.longest_standstill(self.arriving), now);
         if limit.gives_up_draining(now, self.arriving) {
             self.slots = Slots::default();
         }
         limit.steer(now, self.slots.in_use());
         if limit.is_idle(now, self.slots.in_use(), self.arriving) {
-            let stretch = limit.stretch;
+            let stretch = limit.stretch();
             (self.limit, self.watch.lateness) = (None, 0.0);
             if stretch > LATE {
                 self.relearn(stretch * self.arriving);
@@ -129,7 +130,7 @@ impl Lane {
     pub(super) fn admit(&mut self, now: Seconds, call: u64, window: &mut Window, who: Applicant) {
         self.note_arrival(window);
         self.rate.age(now - std::mem::replace(&mut self.rate_at, now), grace(self.arriving));
-        let stretch = self.limit.as_ref().map_or(1.0, |(limit, _)| limit.stretch.max(1.0));
+        let stretch = self.limit.as_ref().map_or(1.0, |(limit, _)| limit.stretch().max(1.0));
         let should_take = stretch * (self.arriving + window.usual.or(self.usual).mean + NOISE);
         match self.limit {
             Some(_) => self.demand.record(who, true),
@@ -176,10 +177,9 @@ impl Lane {
             self.served_up_to = self.served_up_to.max(call.admitted);
         }
         let has_slot = self.slots.release(number).is_some();
+        let is_overtaken = !has_slot && call.admitted < self.served_up_to;
         match &mut self.limit {
-            Some((limit, _)) => {
-                limit.finish(call, usual, !has_slot && call.admitted < self.served_up_to)
-            }
+            Some((limit, _)) => limit.finish(call, usual, is_overtaken),
             None if has_slot => self.watch.finish(call, usual, self.slots.in_use()),
             None => {}
         }

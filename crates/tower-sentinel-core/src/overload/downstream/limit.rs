@@ -3,9 +3,8 @@
 
 use std::ops::Range;
 
-use super::scale::{
-    Batch, FEW, Finish, LATE, MOST, NOISE, SAMPLE, Seconds, TARGET, grace, is_late,
-};
+use super::scale::{Batch, FEW, Finish, LATE, MOST, NOISE, SAMPLE, Seconds, TARGET, grace};
+use super::sizing::Sizing;
 
 /// A trial divides the limit by this. It exceeds `TARGET`, so that a trial empties the queue.
 pub(super) const CUT: f64 = 4.0;
@@ -15,8 +14,6 @@ const TRIAL_EVERY: (u32, u32) = (8, 128);
 const TURNS_A_ROUND: f64 = 2.0;
 /// A trial is free if it keeps this share of the throughput, or the larger one once no call waits.
 const STILL_BUSY: (f64, f64) = (0.5, 0.75);
-/// Calls are meant to take at most this share of their callers' patience.
-const PATIENCE_USED: f64 = 0.5;
 /// A slowdown in this range is the service at its usual pace.
 const USUAL_PACE: Range<f64> = 0.75..LATE;
 /// A queue drains within this many usual calls, or more if it was longer.
@@ -34,12 +31,9 @@ pub(super) struct Limit {
     busy: f64,
     /// The most that `busy` has been since the last trial.
     best_busy: f64,
-    /// How much slower than usual the service is with no queue, as the last trial found.
-    pub(super) stretch: f64,
+    sizing: Sizing,
     /// How much slower than usual the last round was.
     pub(super) slowdown: f64,
-    /// After how long late calls have been lost, on average, and how many that rests on.
-    patience: (Seconds, f64),
     /// For bursts. It grows while the lane both refuses and runs empty.
     room: f64,
     trial: Option<Trial>,
@@ -65,6 +59,7 @@ struct Round {
     calls: Batch,
     /// The usual time of all calls served, whenever they were admitted.
     work: Seconds,
+    wasted: Seconds,
     ran_empty: bool,
 }
 
@@ -92,9 +87,8 @@ impl Limit {
             calls: calls.max(FEW),
             busy,
             best_busy: 0.0,
-            stretch: 1.0,
+            sizing: Sizing::default(),
             slowdown: in_flight / busy,
-            patience: (0.0, 0.0),
             room: 0.0,
             trial: Some(Trial::default()),
             cut_at: now,
@@ -103,6 +97,15 @@ impl Limit {
             rounds_since_trial: 0,
             trial_every: TRIAL_EVERY.0,
         }
+    }
+
+    pub(super) fn stretch(&self) -> f64 {
+        self.sizing.stretch
+    }
+
+    /// Overtaken calls have held slots for this long.
+    pub(super) fn note_waste(&mut self, time: Seconds) {
+        self.round.wasted += time;
     }
 
     fn begin_trial(&mut self, now: Seconds, calls: f64) {
@@ -120,17 +123,17 @@ impl Limit {
     /// How long the lane may stand still before leases run on regardless. After a deep queue it is
     /// longer, so as not to feed what is left of it.
     pub(super) fn longest_standstill(&self, usual: Seconds) -> Seconds {
-        match self.trial.filter(|_| self.slowdown > DEEP_QUEUE * self.stretch) {
+        match self.trial.filter(|_| self.slowdown > DEEP_QUEUE * self.stretch()) {
             Some(Trial { is_drained: false, .. }) => f64::INFINITY,
-            Some(_) => TRIAL_WAITS * grace(self.stretch * usual),
-            None => DRAINS_WITHIN * self.stretch * usual,
+            Some(_) => TRIAL_WAITS * grace(self.stretch() * usual),
+            None => DRAINS_WITHIN * self.stretch() * usual,
         }
     }
 
     pub(super) fn is_idle(&self, now: Seconds, in_flight: f64, usual: Seconds) -> bool {
         self.trial.is_none()
             && in_flight < self.calls / 2.0
-            && now - self.refused_at > KEPT_FOR * grace(self.stretch * usual)
+            && now - self.refused_at > KEPT_FOR * grace(self.stretch() * usual)
     }
 
     /// The time of a call that others have overtaken says nothing of the queue.
@@ -139,11 +142,7 @@ impl Limit {
         if is_overtaken {
             return;
         }
-        if !call.is_served && is_late(call.latency(), self.stretch * usual) {
-            let (patience, losses) = &mut self.patience;
-            *losses = SAMPLE.min(*losses + 1.0);
-            *patience += (call.latency() - *patience) / *losses;
-        }
+        self.sizing.hear(call, usual);
         if let Some(trial) = &mut self.trial {
             trial.has_losses |= !call.is_served;
             let is_first_through = call.is_served && trial.has_losses && !trial.has_got_through;
@@ -180,33 +179,24 @@ impl Limit {
             return;
         }
 
-        let aim = TARGET * self.stretch;
+        self.sizing.hear_round(&round.calls, round.wasted);
         let is_due =
             self.rounds_since_trial >= self.trial_every || self.busy < self.best_busy / 2.0;
         if is_due && reading.is_queued && !reading.is_failing {
-            return self.begin_trial(now, (aim * self.busy + FEW) / CUT);
+            return self.begin_trial(now, self.sizing.full(self.busy, &round.calls) / CUT);
         }
         let served_rate = self.busy * round.calls.served / round.calls.needed.max(NOISE);
         let in_a_harmless_wait = 2.0 * NOISE * served_rate;
-        let calls = aim.min(self.bearable(&round.calls)) * self.busy + FEW;
+        let calls = self.sizing.bearable(self.busy, &round.calls);
         // Windows have grown into the room that a trial left, and need a round to give it back.
         self.calls = (calls + self.room + in_a_harmless_wait).min(CUT * self.calls);
     }
 
-    /// The slowdown that callers put up with, to judge by those that were lost.
-    fn bearable(&self, calls: &Batch) -> f64 {
-        let (patience, losses) = self.patience;
-        if losses < FEW || calls.served == 0.0 {
-            return f64::INFINITY;
-        }
-        (PATIENCE_USED * patience * calls.served / calls.needed).max(LATE)
-    }
-
     /// `None` until the round is over. Bad news ends it sooner.
     fn read_round(&self, now: Seconds) -> Option<Reading> {
-        let Round { calls, work, ran_empty } = self.round;
+        let Round { calls, work, ran_empty, .. } = self.round;
         let (busy, slowdown) = (work / (now - calls.began), calls.slowdown());
-        let is_failing = calls.lost > MOST * calls.served && slowdown > TARGET * self.stretch;
+        let is_failing = calls.lost > MOST * calls.served && slowdown > TARGET * self.stretch();
         let is_starved = self.trial.is_some_and(|it| !it.has_losses) && busy < self.busy / 2.0;
         let turns = TURNS_A_ROUND * self.calls;
         let enough = match (is_failing, is_starved) {
@@ -214,7 +204,7 @@ impl Limit {
             (false, true) => turns.clamp(SAMPLE, 2.0 * SAMPLE),
             (false, false) => turns.max(SAMPLE),
         };
-        let is_queued = slowdown > LATE * self.stretch && (self.trial.is_some() || !ran_empty);
+        let is_queued = slowdown > LATE * self.stretch() && (self.trial.is_some() || !ran_empty);
         (calls.calls() >= enough && now > calls.began).then_some(Reading {
             busy,
             slowdown,
@@ -240,12 +230,13 @@ impl Limit {
     /// The latency that remains is no queue.
     fn end_trial(&mut self, reading: &Reading, round: &Round, in_flight: f64) {
         let Reading { busy, slowdown, is_queued, is_starved, .. } = *reading;
-        let agrees = !is_queued && LATE * slowdown > self.stretch;
+        let agrees = !is_queued && LATE * slowdown > self.stretch();
         self.trial_every =
             if agrees { (2 * self.trial_every).min(TRIAL_EVERY.1) } else { TRIAL_EVERY.0 };
         // A trial that ended early has seen only its quickest calls, so go by Little's law.
         let is_biased = is_starved && is_queued && !round.ran_empty;
-        self.stretch = if is_biased { slowdown.max(in_flight / busy) } else { slowdown };
+        let by_little = if is_biased { in_flight / self.sizing.spare / busy } else { 0.0 };
+        self.sizing.hear_trial(slowdown.max(by_little), &round.calls);
         (self.trial, self.best_busy) = (None, self.busy);
     }
 

@@ -9,6 +9,7 @@
 mod lane;
 mod limit;
 mod scale;
+mod sizing;
 mod slots;
 mod usual;
 mod watch;
@@ -20,7 +21,7 @@ use crossbeam_utils::CachePadded;
 use crossbeam_utils::atomic::AtomicCell;
 
 use self::lane::Lane;
-use self::scale::{Finish, Seconds};
+use self::scale::{Finish, in_seconds};
 use self::window::{Outlook, Window};
 use super::SHED;
 use super::demand::Applicant;
@@ -124,10 +125,6 @@ impl Ticket {
     fn number(self) -> u64 {
         self.0 & !(Self::TICK - 1)
     }
-}
-
-fn in_seconds(time: Nanos) -> Seconds {
-    time as f64 * 1e-9
 }
 
 struct Gate {

@@ -1,11 +1,15 @@
 //! The measures that all parts of the downstream gate share. Each is relative to the service's own
 //! pace, which is why there is nothing to tune.
 
+use crate::time::Nanos;
+
 /// An instant or a length of time. Counts are floats too, since they fade and are compared as ratios.
 pub(super) type Seconds = f64;
 
 /// A call is late at this multiple of its usual time.
 pub(super) const LATE: f64 = 1.5;
+/// No call takes less. It keeps ratios finite under a clock that stands still.
+pub(super) const QUICKEST: Seconds = 1e-6;
 /// A wait this short is scheduling noise, and not worth a refusal.
 pub(super) const NOISE: Seconds = 0.005;
 /// "Most" calls are this many to each of the others. A sick minority or cache hits then decide nothing.
@@ -21,6 +25,11 @@ pub(super) const TARGET: f64 = 2.5;
 pub(super) const LEAST_GRACE: Seconds = 2.0;
 /// ...or one of this many usual calls, if that is longer.
 pub(super) const GRACE_CALLS: f64 = 20.0;
+
+#[inline]
+pub(super) fn in_seconds(time: Nanos) -> Seconds {
+    time as f64 * 1e-9
+}
 
 /// How long a backlog is borne, where calls usually take `usual`.
 #[inline]
@@ -94,6 +103,11 @@ impl Batch {
 
     pub(super) fn calls(&self) -> f64 {
         self.served + self.lost
+    }
+
+    /// What a served call usually needs.
+    pub(super) fn usual(&self) -> Seconds {
+        QUICKEST.max(self.needed / self.served.max(1.0))
     }
 
     /// How many times longer than usual the served calls took.

@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 
 use foldhash::HashMap;
 
-use super::scale::Seconds;
+use super::scale::{Seconds, in_seconds};
 
 #[derive(Default)]
 pub(super) struct Slots {
-    /// By the call's number.
+    /// By the call's number, which is its time of admission.
     held: HashMap<u64, Slot>,
     /// The bits of each lease's end, which sort as the times do, and the call's number.
     leases: BTreeSet<(u64, u64)>,
@@ -39,11 +39,14 @@ impl Slots {
             .inspect(|slot| _ = self.leases.remove(&(slot.until.to_bits(), call)))
     }
 
-    /// Frees the slots whose leases had ended by `time`.
-    pub(super) fn expire(&mut self, time: Seconds) {
+    /// Frees the slots whose leases had ended by `time`, and returns how long they have been held.
+    pub(super) fn expire(&mut self, time: Seconds, now: Seconds) -> Seconds {
+        let mut held = 0.0;
         while let Some(&(_, call)) = self.leases.first().filter(|it| f64::from_bits(it.0) <= time) {
             self.release(call);
+            held += (now - in_seconds(call)).max(0.0);
         }
+        held
     }
 
     /// Frees the slots of one window's route, and counts them.

@@ -1,13 +1,11 @@
 //! What a route or the lane is like while there is no queue.
 
-use super::scale::{FEW, GRACE_CALLS, LEAST_GRACE, SAMPLE, Seconds, fade, grace};
+use super::scale::{FEW, GRACE_CALLS, LEAST_GRACE, QUICKEST, SAMPLE, Seconds, fade, grace};
 
 /// Latency is remembered for this many graces, so that a creeping queue does not come to seem usual.
 const LATENCY_MEMORY: f64 = 100.0;
 /// A rate is remembered for this many graces: long enough to know what came before a surge.
 const RATE_MEMORY: f64 = 5.0;
-/// No call takes less. It keeps ratios finite under a clock that stands still.
-const QUICKEST: Seconds = 1e-6;
 
 /// How long calls usually take.
 #[derive(Clone, Copy, Default)]

@@ -1,6 +1,7 @@
 //! The downstream gate on services of known size, whose callers give up at 300 ms.
 
 use std::cmp::Reverse;
+use std::sync::{Barrier, Mutex};
 
 use tower_sentinel_core::Decision;
 
@@ -135,4 +136,27 @@ fn one_routes_queue_sheds_no_other_route() {
     pool.offer(5, &[Flow::new(200.0, TEN_MS), elsewhere.clone()]);
     pool.offer(10, &[Flow::new(1200.0, TEN_MS), elsewhere]).assert_serves_capacity(7..15);
     assert_eq!(pool.served(0..15, 1), 1.0);
+}
+
+#[test]
+fn a_route_so_busy_that_each_thread_has_a_window_is_protected_alike() {
+    const THREADS: usize = 3;
+    let pool = Mutex::new(Service { unit: 0.002, ..Service::new(ADAPTIVE, 30, 8) });
+    let (seconds, turns) = (|count: usize| count * 500, Barrier::new(THREADS));
+    let serve = |thread| {
+        for unit in 0..seconds(24) {
+            if unit % THREADS == thread {
+                let is_surge = (seconds(8)..seconds(16)).contains(&unit);
+                pool.lock().unwrap().run(1, &[(if is_surge { 9000.0 } else { 2100.0 }, TEN_MS)]);
+            }
+            turns.wait();
+        }
+    };
+    std::thread::scope(|scope| {
+        (0..THREADS).for_each(|thread| _ = scope.spawn(move || serve(thread)))
+    });
+    let pool = pool.into_inner().unwrap();
+    pool.assert_sheds_nothing(0..seconds(8));
+    pool.assert_serves_capacity(seconds(10)..seconds(16));
+    pool.assert_sheds_nothing(seconds(18)..seconds(24));
 }

@@ -178,3 +178,16 @@ fn long_polls_are_neither_shed_nor_in_the_way() {
         beside_a_flood(draw, "", polls.times(0.05), flood)
     });
 }
+
+#[test]
+fn calls_that_hang_on_a_sick_shard_do_not_starve_an_overloaded_pool() {
+    holds(0.85, |draw| {
+        let (surge, hang) = (draw.surge(), draw.unit * draw.between(1.0, 5.0));
+        let sick = Flow { fails: true, is_pooled: false, work: Work::Fixed(hang), ..surge.clone() };
+        let calm = draw.full.times(0.5);
+        draw.service("")
+            .offer(CALM, &[calm])
+            .offer(TROUBLE, &[surge, sick.times(0.4)])
+            .goodput(JUDGED)
+    });
+}

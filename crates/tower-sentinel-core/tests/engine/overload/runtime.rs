@@ -120,12 +120,20 @@ fn a_noisy_client_or_a_lower_priority_is_shed_before_any_other() {
 }
 
 #[test]
-fn a_runtime_that_stands_still_sheds_nothing_from_another() {
-    let rig = Rig::new(ADAPTIVE);
-    for _ in 0..2000 {
-        rig.after(ms(5)).engine.pressure().tick(&[0, 7]);
+fn a_runtime_that_is_behind_sheds_its_own_requests_and_no_others() {
+    let (rig, mut admitted) = (Rig::new(ADAPTIVE), [0, 0]);
+    for tick in 0..2000 {
+        rig.after(ms(5)).engine.pressure().tick(&[0, 1]);
         rig.engine.pressure().probe_ran(0);
-        rig.enter(&get("/")).answered(false);
+        if tick % 100 == 0 {
+            rig.engine.pressure().probe_ran(1);
+        }
+        for runtime in [0, 1] {
+            if let Decision::Pass(mut entry) = rig.engine.decide(&Request { runtime, ..get("/") }) {
+                entry.answered(false);
+                admitted[runtime as usize] += 1;
+            }
+        }
     }
-    assert!(rig.engine.stats().overload.scheduler_delay > Some(ms(9000)));
+    assert!(admitted[0] == 2000 && admitted[1] < 1500, "{admitted:?}");
 }
