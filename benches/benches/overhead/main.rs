@@ -199,7 +199,6 @@ fn features() {
             format!("[[rule]]\nresource = {{ regex = '/api/[a-z]+' }}\n{WINDOW}"),
         ),
         ("window, per-IP bucket and breaker", three.concat()),
-        ("adaptive overload", "[overload]\nadaptive = true".to_owned()),
     ];
     for (name, rules) in cases {
         row(name, 1000, || {
@@ -209,6 +208,10 @@ fn features() {
             ]
         });
     }
+    row("adaptive beyond statistics alone", 1000, || {
+        let with = |rules| serve(layer(rules).layer(bare()), 200, from_clients(100));
+        vec![with("rule = []"), with("[overload]\nadaptive = true")]
+    });
 }
 
 fn grpc() {

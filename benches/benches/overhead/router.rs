@@ -91,4 +91,8 @@ pub fn rows() {
             apps.into_iter().map(|app| run(app, routes)).collect()
         });
     }
+    row("router, adaptive beyond statistics alone", 2 * CLIENTS, || {
+        let with = |rules| run(router(30, |route| route).layer(layer(rules)), 30);
+        vec![with("rule = []"), with("[overload]\nadaptive = true")]
+    });
 }

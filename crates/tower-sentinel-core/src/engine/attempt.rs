@@ -52,48 +52,47 @@ impl<'a, C: Call> Attempt<'a, C> {
 
     #[inline]
     pub(super) fn gather<'s>(&'s self, charges: &mut Charges<'s>) {
-        let rules = self.route.rules.iter().zip(0..);
-        charges.extend(rules.map(|(rule, place)| Charge {
-            rule,
-            place,
-            role: rule.role,
-            claim: Claim {
-                caller: &self.caller,
-                ..self.route.claim(self.now, rule.fixed_key.unwrap_or(0), 1)
-            },
-            setup_error: rule.lacks_host.then_some(Reason::MissingHost),
-            result: None,
-        }));
         let mut deadline = None;
-        charges.retain(|charge| {
-            let (rule, is_start) = (charge.rule, self.round == Round::Start);
-            let applies = (!is_start || rule.commit == Commit::OnStart)
-                && match rule.spec() {
-                    Some(spec) => self.applies(spec, charge),
-                    None => self.is_awake(charge),
-                };
-            if let (true, Some(spec)) = (applies, rule.spec()) {
-                self.weigh(spec, charge, &mut deadline);
+        for (rule, place) in self.route.rules.iter().zip(0..) {
+            let alert = if rule.spec().is_some() { Alert::Counting } else { rule.limiter.alert() };
+            if alert == Alert::Asleep
+                || (self.round == Round::Start && rule.commit != Commit::OnStart)
+            {
+                continue;
             }
-            if applies && self.round == Round::Arrival && charge.role != Role::Count {
+            // It is filled in where it lies, since it is too large to move.
+            charges.push(self.blank_charge(rule, place));
+            let Some(charge) = charges.last_mut() else { continue };
+            if let Some(spec) = rule.spec() {
+                if !self.applies(spec, charge) {
+                    charges.pop();
+                    continue;
+                }
+                self.weigh(spec, charge, &mut deadline);
+            } else if alert == Alert::Choosing {
+                (charge.claim.key, charge.claim.runtime) = (self.client(rule), self.call.runtime());
+            }
+            if self.round == Round::Arrival && charge.role != Role::Count {
                 self.call.applies(rule.active.place);
             }
-            applies
-        });
+        }
         // The longest wait holds, so every queue must meet the earliest deadline.
         if let Some(earliest) = deadline {
             charges.iter_mut().for_each(|it| it.claim.deadline = it.claim.deadline.min(earliest));
         }
     }
 
-    /// Gives a gate what it needs of the call, and says whether that is anything.
     #[inline]
-    fn is_awake(&self, gate: &mut Charge<'_>) -> bool {
-        let alert = gate.rule.limiter.alert();
-        if alert == Alert::Choosing {
-            (gate.claim.key, gate.claim.runtime) = (self.client(gate.rule), self.call.runtime());
+    fn blank_charge<'s>(&'s self, rule: &'s RouteRule, place: u32) -> Charge<'s> {
+        let claim = self.route.claim(self.now, rule.fixed_key.unwrap_or(0), 1);
+        Charge {
+            rule,
+            place,
+            role: rule.role,
+            claim: Claim { caller: &self.caller, ..claim },
+            setup_error: rule.lacks_host.then_some(Reason::MissingHost),
+            result: None,
         }
-        alert != Alert::Asleep
     }
 
     /// The fingerprint of the call's client, by a gate's `fair_by`.

@@ -14,7 +14,7 @@ pub(super) struct Usual {
     pub(super) median: Seconds,
     /// How many calls it rests on.
     pub(super) weight: f64,
-    learnt_at: Seconds,
+    faded_at: Seconds,
 }
 
 impl Usual {
@@ -26,8 +26,12 @@ impl Usual {
 
     #[inline]
     pub(super) fn learn(&mut self, now: Seconds, latency: Seconds) {
-        let kept = self.weight * fade(now - self.learnt_at, LATENCY_MEMORY * grace(self.mean));
-        (self.weight, self.learnt_at) = (1.0 + kept.max(self.weight.min(SAMPLE)), now);
+        if now - self.faded_at > LEAST_GRACE {
+            let age = now - std::mem::replace(&mut self.faded_at, now);
+            let kept = self.weight * fade(age, LATENCY_MEMORY * grace(self.mean));
+            self.weight = kept.max(self.weight.min(SAMPLE));
+        }
+        self.weight += 1.0;
         let (latency, share) = (latency.max(QUICKEST), self.weight.recip());
         if self.weight <= FEW {
             self.mean += (latency - self.mean) * share;
@@ -37,7 +41,7 @@ impl Usual {
         // A few very long calls must not make a long queue look usual.
         self.mean += (latency.min(GRACE_CALLS * self.median) - self.mean) * share;
         // Equal steps towards each call settle where half are above, and shrink as evidence grows.
-        let step = 0.5 * share.sqrt();
+        let step = 0.5 * self.weight.sqrt() * share;
         let factor = if latency > self.median { 1.0 + step } else { 1.0 - step + step * step };
         self.median = self.mean.min(self.median * factor);
     }
