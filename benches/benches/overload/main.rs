@@ -94,13 +94,18 @@ async fn surges() {
     }
 }
 
-/// The first flow's requests that were served in time, from 2 s after the phases' first.
-async fn first_flow(workload: Workload, http2: bool, settings: &str, phases: &[Phase]) {
-    let seconds = phases[0].0 + 2.0..phases.iter().map(|phase| phase.0).sum();
+/// The first flow's requests that were served in time, in each of these spans of seconds.
+async fn first_flow(
+    (workload, http2): (Workload, bool),
+    settings: &str,
+    phases: &[Phase],
+    spans: &[(f64, f64)],
+) {
     row(&title(workload, http2), &[NONE, GRADIENT2, LITTLE, "adaptive"], async |guard| {
         let guard = if guard == "adaptive" { &adaptive(settings) } else { guard };
         let run = Run::new(workload, http2, guard, phases).await;
-        format!("{:.1}%", run.percentage(seconds.clone(), 0..1, Fate::Served))
+        let show = |&(from, to)| format!("{:.1}%", run.percentage(from..to, 0..1, Fate::Served));
+        spans.iter().map(show).collect::<Vec<_>>().join(", ")
     })
     .await;
 }
@@ -112,9 +117,10 @@ async fn healthy() {
     const BURST: Flow = Flow { burst: 40, ..flow("/pool0", 0.01) };
     const BURSTS: Workload = workload("bursts of 40 at half capacity", 4.0, &[BURST]);
     header(&[NONE, GRADIENT2, LITTLE, "adaptive"]);
-    first_flow(ROOMY, true, "", &[(0.0, vec![]), (6.0, vec![1.0])]).await;
-    first_flow(SHARD, false, "", &[(1.0, vec![1.0]), (8.0, vec![0.9, 0.1])]).await;
-    first_flow(BURSTS, false, "", &[(0.0, vec![]), (12.0, vec![0.5])]).await;
+    first_flow((ROOMY, true), "", &[(6.0, vec![1.0])], &[(0.0, 6.0)]).await;
+    let sickening = [(1.0, vec![1.0]), (8.0, vec![0.9, 0.1])];
+    first_flow((SHARD, false), "", &sickening, &[(1.0, 9.0)]).await;
+    first_flow((BURSTS, false), "", &[(12.0, vec![0.5])], &[(0.0, 12.0)]).await;
 }
 
 async fn floods() {
@@ -131,9 +137,9 @@ async fn floods() {
     let ranks = "shed_last = ['/pool0', '/cpu0']\nshed_first = ['/pool1', '/cpu1']";
     header(&[NONE, GRADIENT2, LITTLE, "adaptive"]);
     for (workloads, settings, flood) in [(NOISY, "", 10.0), (RANKED, ranks, 12.0)] {
-        for (workload, http2) in workloads.into_iter().flat_map(|it| [(it, false), (it, true)]) {
-            let phases = [(2.0, vec![0.4, 0.1]), (6.0, vec![0.4, flood])];
-            first_flow(workload, http2, settings, &phases).await;
+        for case in workloads.into_iter().flat_map(|it| [(it, false), (it, true)]) {
+            let phases = [(2.0, vec![0.4, 0.1]), (8.0, vec![0.4, flood])];
+            first_flow(case, settings, &phases, &[(2.0, 6.0), (6.0, 10.0)]).await;
         }
     }
 }

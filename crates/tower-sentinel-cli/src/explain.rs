@@ -1,6 +1,6 @@
 //! Each rule in a plain line.
 
-use tower_sentinel_core::rule::{Cost, Overload, Pattern, RuleSet, Scope, ValidRule};
+use tower_sentinel_core::rule::{Cost, Keys, Overload, Pattern, RuleSet, Scope, ValidRule};
 
 use crate::words::counted;
 
@@ -50,7 +50,12 @@ fn explain(rule: &ValidRule) -> String {
 
 fn overload(overload: &Overload) -> Option<String> {
     let limits = [
-        (overload.adaptive == Some(true)).then(|| "shed when a queue builds".to_owned()),
+        (overload.adaptive == Some(true)).then(|| match overload.client_key() {
+            [] => "shed when a queue builds".to_owned(),
+            key => {
+                format!("shed when a queue builds, the busiest {} first", Keys::from(key.to_vec()))
+            }
+        }),
         overload.max_rate.map(|rate| format!("at most {rate}")),
         overload.max_in_flight.map(|count| format!("at most {count} in flight")),
         overload.max_latency.map(|latency| format!("refused above a mean latency of {latency}")),
@@ -58,5 +63,7 @@ fn overload(overload: &Overload) -> Option<String> {
         overload.max_load.map(|load| format!("shed above a load of {load}")),
     ];
     let limits: Vec<String> = limits.into_iter().flatten().collect();
-    (!limits.is_empty()).then(|| format!("all inbound requests together: {}", limits.join(", ")))
+    let shadow = if overload.shadow == Some(true) { ", only watching" } else { "" };
+    (!limits.is_empty())
+        .then(|| format!("all inbound requests together: {}{shadow}", limits.join(", ")))
 }

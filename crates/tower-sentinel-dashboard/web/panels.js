@@ -44,7 +44,7 @@ function drawPanels(stats) {
 
   drawAlerts(alertsOf(stats));
   setChildren(byId("badges"), [
-    ...rules.filter((rule) => rule.shedding).map((gate) => badge(`Shedding (${gate.id.replace("overload: ", "")})`, "bad")),
+    ...rules.filter((rule) => rule.shedding).map((gate) => badge(`${gate.shadow ? "Would shed" : "Shedding"} (${gate.id.replace("overload: ", "")})`, gate.shadow ? "warn" : "bad")),
     ...(cluster ? [cluster.connected ? badge(`Redis · ${cluster.nodes} ${cluster.nodes === 1 ? "node" : "nodes"}`, "good") : badge("Redis is down", "bad")] : []),
     ...(stats.read_only ? [badge("Read-only")] : []),
   ]);

@@ -70,8 +70,8 @@ const RULES: [Metric<RuleStats>; 10] = [
         |it| count(it.missing_key),
     ),
     ("sentinel_rule_keys", "Keys that it remembers.", Gauge, |it| count(it.keys as u64)),
-    ("sentinel_rule_waiting", "Calls in its queue.", Gauge, |it| {
-        count(it.waiting).filter(|_| it.strategy == "queue")
+    ("sentinel_rule_waiting", "Calls that wait for its turns or permits.", Gauge, |it| {
+        count(it.waiting).filter(|_| matches!(it.strategy, "queue" | "concurrency"))
     }),
     ("sentinel_rule_warmth_ratio", "How far it has warmed up.", Gauge, |it| it.warmth),
     (
