@@ -1,6 +1,8 @@
 //! Each rule in a plain line.
 
-use tower_sentinel_core::rule::{Cost, Keys, Overload, Pattern, RuleSet, Scope, ValidRule};
+use tower_sentinel_core::rule::{
+    Cost, Keys, Overload, Pattern, RuleSet, Scope, Settle, Strategy, ValidRule,
+};
 
 use crate::words::counted;
 
@@ -23,9 +25,31 @@ fn explain(rule: &ValidRule) -> String {
         Cost::Custom(name) => format!("each call costs what {name:?} says"),
         other => format!("each call costs {other:?}"),
     });
+    let settle = match rule.settle_by() {
+        Settle::Handler => Some("what the handler charges".to_owned()),
+        Settle::Header(name) => Some(format!("the response's {name}")),
+        Settle::Bytes => Some("the bytes of the response".to_owned()),
+        _ => None,
+    };
+    let plans = rule.plan.as_ref().zip(rule.plans.as_ref()).map(|(key, _)| {
+        let plan = |(name, limits): &(String, Option<Strategy>)| {
+            format!(
+                "{name}: {}",
+                limits.as_ref().map_or("unlimited".to_owned(), Strategy::describe)
+            )
+        };
+        format!(
+            "or by the plan in {key} ({})",
+            rule.planned.iter().map(plan).collect::<Vec<_>>().join("; ")
+        )
+    });
     let clauses = [
         Some(rule.strategy.describe()),
+        plans,
         rule.key.as_ref().map(|key| format!("for each {key}")),
+        (rule.fold_keys == Some(true)).then(|| "in any letter case".to_owned()),
+        rule.when.as_ref().map(|conditions| format!("when {conditions}")),
+        rule.unless.as_ref().map(|conditions| format!("unless {conditions}")),
         rule.only_keys.as_ref().map(|regex| format!("if it matches {regex:?}")),
         rule.overrides
             .as_ref()
@@ -34,6 +58,10 @@ fn explain(rule: &ValidRule) -> String {
         rule.counted.as_deref().map(|other| format!("counting {} instead", subject(other))),
         rule.entrance.as_deref().map(|entrance| format!("while serving {}", subject(entrance))),
         cost,
+        settle.map(|source| format!("settled to {source}")),
+        rule.count_if.as_ref().map(|answers| format!("counting only {answers}")),
+        rule.reset_if.as_ref().map(|answers| format!("cleared by {answers}")),
+        rule.ban.map(|time| format!("then banned for {time}")),
         (rule.cluster == Some(Scope::Cluster)).then(|| "across the cluster".to_owned()),
         (rule.cluster == Some(Scope::PerNode))
             .then(|| "times the number of nodes, across the cluster".to_owned()),

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use tower_sentinel_core::rule::{
-    Cost, Key, Method, PathPattern, Pattern, Rule, RuleSet, ValidRule,
+    Cost, Key, Method, Overload, PathPattern, Pattern, Reply, Rule, RuleSet, Settle, ValidRule,
 };
 
 pub(crate) fn warnings(set: &RuleSet) -> Vec<String> {
@@ -17,11 +17,29 @@ pub(crate) fn warnings(set: &RuleSet) -> Vec<String> {
         let found = on_pattern(rule, &included, &excluded)
             .into_iter()
             .chain(on_amounts(rule))
-            .chain(on_needs(rule, set));
+            .chain(on_needs(rule, set))
+            .chain(on_budgets(rule).map(str::to_owned));
         let found = found.chain(is_repeat.then(|| "repeats an earlier rule".to_owned()));
         warnings.extend(found.map(|warning| format!("`{}` {warning}", rule.id)));
     }
+    warnings.extend(on_overload(&set.overload));
     warnings
+}
+
+fn on_overload(overload: &Overload) -> Vec<String> {
+    let Overload { shed_first, shed_last, never_shed, .. } = overload;
+    let has_gate = overload.needs_probes()
+        || overload.max_rate.is_some()
+        || overload.max_in_flight.is_some()
+        || overload.max_latency.is_some();
+    let is_idle = !has_gate && overload.adaptive.is_none() && *overload != Overload::default();
+    let twice = shed_first.iter().filter(|it| shed_last.contains(it) || never_shed.contains(it));
+    let twice = twice.map(|path| {
+        format!("[overload] has {path:?} in `shed_first` and a later list, which wins")
+    });
+    twice
+        .chain(is_idle.then(|| "[overload] sheds nothing; add adaptive = true".to_owned()))
+        .collect()
 }
 
 fn on_pattern(
@@ -70,12 +88,57 @@ fn meant_path(name: &str) -> Option<String> {
 
 fn on_amounts(rule: &ValidRule) -> Option<String> {
     let cost = if let Some(Cost::Fixed(cost)) = rule.cost { cost } else { 1 };
-    rule.strategy.warning(cost).filter(|_| rule.overrides.is_none())
+    // An estimate is cut to the limit.
+    let cost = if *rule.settle_by() == Settle::Never { cost } else { 1 };
+    rule.strategy.warning(cost).filter(|_| rule.overrides.is_none() && rule.plans.is_none())
+}
+
+fn on_budgets(rule: &ValidRule) -> impl Iterator<Item = &'static str> {
+    let is_callers = |key: &Key| matches!(key, Key::Header(_) | Key::Query(_) | Key::Cookie(_));
+    let trusts_caller =
+        |wanted| rule.keys_read().any(|(field, key)| field == wanted && is_callers(key));
+    let is_by_account = rule
+        .key_parts()
+        .iter()
+        .any(|key| !matches!(key, Key::Ip | Key::Origin | Key::Route | Key::Template));
+    let counts = |status| {
+        let reply = Reply { status: Some(status), has_failed: false };
+        rule.count_if.as_ref().is_none_or(|answers| answers.cover(reply))
+    };
+    let checks = [
+        (
+            rule.reset_if.is_some() && !is_by_account,
+            "has `reset_if` and is not keyed by account, so whoever has one account can clear the count",
+        ),
+        (
+            *rule.settle_by() != Settle::Never
+                && rule.cost.is_none()
+                && matches!(rule.pattern, Pattern::Any | Pattern::Path(_)),
+            "reserves only 1 for each call, so parallel calls can all pass; set `cost` to an estimate",
+        ),
+        (
+            *rule.settle_by() != Settle::Never && !counts(200),
+            "refunds every success, whatever it is settled to",
+        ),
+        (
+            trusts_caller("plan"),
+            "takes its plan from the caller, who can name any; make sure that a proxy or an outer layer sets it",
+        ),
+        (
+            trusts_caller("unless"),
+            "exempts whoever sends a value; make sure that it is a secret, or that a proxy sets it",
+        ),
+        (
+            rule.quota.is_some() && !rule.is_cluster() && rule.name.is_none(),
+            "has no `name`, so an edit of its resource or key would start every count again",
+        ),
+    ];
+    checks.into_iter().filter(|(applies, _)| *applies).map(|(_, warning)| warning)
 }
 
 fn on_needs(rule: &ValidRule, set: &RuleSet) -> Vec<String> {
     let is_inbound = !matches!(rule.pattern, Pattern::Name(_) | Pattern::Host { .. });
-    let custom = rule.key_parts().iter().any(|part| matches!(part, Key::Custom(_)))
+    let custom = rule.keys_read().any(|(_, key)| matches!(key, Key::Custom(_)))
         || matches!(rule.cost, Some(Cost::Custom(_)));
     let checks = [
         (

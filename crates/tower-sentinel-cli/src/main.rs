@@ -4,12 +4,14 @@
 mod explain;
 mod lint;
 mod replay;
+mod upgrade;
 mod words;
 
 use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use anyhow::Context;
 use clap::{Parser, Subcommand};
 use tower_sentinel::internal::Validated;
 use tower_sentinel::{Loader, Rules, RulesError, SentinelKind};
@@ -42,6 +44,11 @@ enum Command {
         /// Sentinel's JSON, and any TOML to combine with it
         #[arg(required = true)]
         files: Vec<PathBuf>,
+    },
+    /// Print an earlier release's rule file so that it means the same today, comments and all
+    Upgrade {
+        /// Our TOML
+        file: PathBuf,
     },
     /// Run recorded traffic through the real engine on a virtual clock
     Replay(replay::Options),
@@ -97,6 +104,13 @@ fn run(Arguments { command, kind }: Arguments, output: &mut impl Write) -> anyho
             rules.notes().iter().for_each(|note| eprintln!("note: {note}"));
             lint::warnings(rules.set()).iter().for_each(|warning| eprintln!("warning: {warning}"));
             output.write_all(rules.to_toml().as_bytes())?;
+        }
+        Command::Upgrade { file } => {
+            let text = std::fs::read_to_string(&file).map_err(anyhow::Error::from);
+            let text = text.and_then(|text| upgrade::upgraded(&text));
+            let text = text.with_context(|| file.display().to_string())?;
+            Loader::offline().toml(&text)?;
+            output.write_all(text.as_bytes())?;
         }
         Command::Replay(options) => replay::run(&load(&options.rules)?, &options, output)?,
         Command::Schema => writeln!(output, "{}", serde_json::to_string_pretty(&schema())?)?,

@@ -173,3 +173,68 @@ fn the_published_schema_is_the_models() {
         "run `cargo run -p tower-sentinel-cli -- schema > docs/sentinel.schema.json`"
     );
 }
+
+#[test]
+fn check_explains_budgets_and_warns_of_their_slips() {
+    let (code, output, _) =
+        run("check r", &[("r", include_str!("../../../examples/saas/sentinel.toml"))]);
+    let login = "[login] \"login\": at most 5/15min, for each arg:0, in any letter case, \
+                 counting only failure, cleared by success, then banned for 15min";
+    assert_eq!((code, output.lines().next()), (0, Some(login)));
+    assert!(output.contains("(pro: at most 100000/min; staff: unlimited)"), "{output}");
+    for (fields, expected) in [
+        ("key = 'ip', reset_if = 'success'", "whoever has one account can clear the count"),
+        ("settle = true", "set `cost` to an estimate"),
+        ("key = 'ip', plan = 'header:x', plans = { a = 'unlimited' }", "who can name any"),
+        ("unless = { 'query:free' = 1 }", "exempts whoever sends a value"),
+    ] {
+        let rules =
+            format!("rule = [{{ resource = '/a', window = {{ rate = '5/min' }}, {fields} }}]");
+        let (_, output, _) = run("check r", &[("r", &rules)]);
+        assert!(output.contains(expected) && output.ends_with("1 warning\n"), "{output}");
+    }
+}
+
+#[test]
+fn replay_settles_by_status_cost_and_bytes_and_follows_the_logs_calendar() {
+    let rule = |fields| format!("rule = [{{ resource = '*', {fields} }}]");
+    let line = |at, fields| format!("{{\"at_ms\":{at},\"resource\":\"/a\",{fields}}}\n");
+    let logins = ["200", "401", "499", "200"].map(|it| line(0u64, format!("\"status\":{it}")));
+    let by_status = rule("window = { rate = '2/h' }, count_if = [401]");
+    assert_eq!(verdicts(&by_status, &logins.concat()), ["pass", "pass", "pass", "refuse"]);
+
+    // The second minute is the first of February 2027.
+    let chats = [0, 1, 60_000].map(|at| line(1_801_439_940_000 + at, "\"real_cost\":15".into()));
+    for settle in ["true", "'header:x-cost'"] {
+        let monthly = format!(
+            "rule = [{{ resource = '*', quota = {{ rate = '10/month' }}, cluster = false, settle = {settle} }}]"
+        );
+        assert_eq!(verdicts(&monthly, &chats.concat()), ["pass", "refuse", "pass"]);
+    }
+
+    let log = [1, 2, 3].map(|second| log_line("192.0.2.1", second, "GET / HTTP/1.1")).concat();
+    assert_eq!(
+        verdicts(&rule("window = { rate = '10/h' }, settle = 'bytes'"), &log),
+        ["pass", "pass", "refuse"]
+    );
+}
+
+#[test]
+fn upgrade_gives_an_earlier_releases_months_years_and_minutes_their_meaning() {
+    let old = "# ours\r\n[[rule]]\r\nresource = '/a'\r\nkey = 'origin'\r\nwindow = { rate = '1000/month' } # kept\r\n\
+               overrides = { a = { rate = '5/M' }, b = { rate = '9 per Year' }, c = { rate = '1/H' } }\r\n";
+    assert_eq!(run("check r", &[("r", old)]).0, 1);
+    let (code, new, errors) = run("upgrade r", &[("r", &format!("\u{feff}{old}"))]);
+    let expected = old
+        .replace("'1000/month'", "\"1000/2630016s\"")
+        .replace("'5/M'", "\"5/1min\"")
+        .replace("'9 per Year'", "\"9/8766h\"");
+    assert_eq!((code, &new), (0, &expected), "{errors}");
+    assert_eq!(run("upgrade r", &[("r", &new)]).1, new);
+    // The identity that its state and its Redis keys had.
+    assert!(
+        run("replay --rules r t", &[("r", &new), ("t", &log_line("::1", 0, "GET /a"))])
+            .1
+            .contains("/a window/2630016s by origin")
+    );
+}

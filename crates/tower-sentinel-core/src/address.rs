@@ -52,6 +52,11 @@ impl fmt::Display for Client {
 pub struct Network(pub(crate) IpNet);
 
 impl Network {
+    /// Whether it is no wider than what counts as one client.
+    pub(crate) fn is_one_client(self) -> bool {
+        self.0.prefix_len() >= self.0.max_prefix_len().min(64)
+    }
+
     /// Whether a list entry was meant as an address, so that a typo cannot make it an origin.
     #[doc(hidden)]
     pub fn is_meant(text: &str) -> bool {
@@ -85,5 +90,30 @@ impl FromStr for Network {
 impl fmt::Display for Network {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
+    }
+}
+
+/// Disjoint and sorted, so that a long list is searched and not scanned.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Ranges(Vec<IpNet>);
+
+impl Ranges {
+    pub(crate) fn new(networks: impl IntoIterator<Item = Network>) -> Self {
+        let mut ranges = IpNet::aggregate(&networks.into_iter().map(|it| it.0.trunc()).collect());
+        ranges.sort_unstable();
+        Self(ranges)
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// A list may name a translated client by either of its addresses.
+    pub(crate) fn contain(&self, address: IpAddr) -> bool {
+        let in_range = |address: IpAddr| {
+            let after = self.0.partition_point(|range| range.network() <= address);
+            self.0[..after].last().is_some_and(|range| range.contains(&address))
+        };
+        in_range(untranslated(address)) || (address.is_ipv6() && in_range(address.to_canonical()))
     }
 }

@@ -11,6 +11,22 @@ use crate::refusal::Refusal;
 use crate::stats::KeyStats;
 use crate::time::Timestamp;
 
+/// What can be done to one key's budget by hand.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum BudgetChange {
+    /// It starts again.
+    Reset,
+    /// It gets this much more.
+    Grant(u64),
+    /// It spends this much.
+    Charge(u64),
+    /// It is refused for this long.
+    Ban(Duration),
+    /// Its ban ends.
+    Unban,
+}
+
 /// Something that a listener may want to know.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
@@ -33,6 +49,28 @@ pub enum Event<'a> {
         /// The new state.
         state: BreakerState,
     },
+    /// A rule's `ban` has begun for a key, or would have if the rule were not a shadow.
+    #[non_exhaustive]
+    Banned {
+        /// The rule's identity.
+        rule: &'a str,
+        /// The key, masked if it may be a secret.
+        key: &'a str,
+        /// How long the ban lasts.
+        time: Duration,
+        /// Whether the rule only watches.
+        shadow: bool,
+    },
+    /// A key's budget was changed by hand.
+    #[non_exhaustive]
+    BudgetChanged {
+        /// The rule's identity.
+        rule: &'a str,
+        /// The key, masked if it may be a secret.
+        key: &'a str,
+        /// What was done.
+        change: BudgetChange,
+    },
     /// New rules are in force.
     #[non_exhaustive]
     Reloaded {
@@ -54,7 +92,7 @@ pub enum Event<'a> {
         shedding: bool,
         /// Whether it only would.
         shadow: bool,
-        /// What the gate sees, and its limit, in words. Empty if it has nothing to add.
+        /// What the gate sees, and its limit, in words. Empty at the end, or if it has nothing to add.
         evidence: &'a str,
         /// The resources shed most since it started.
         resources: &'a [KeyStats],

@@ -1,5 +1,5 @@
 //! The engine behind [`tower-sentinel`](https://docs.rs/tower-sentinel). Depend on that crate;
-//! this one is the part that needs no runtime, no HTTP types and no I/O.
+//! this one is the part that needs no runtime and no I/O.
 //!
 //! An [`Engine`] holds validated [rules](rule::RuleSet) and answers each [`Call`] with a
 //! [`Decision`]:
@@ -39,21 +39,24 @@ mod matching;
 pub mod overload;
 mod priority;
 mod refusal;
+mod response;
 pub mod rule;
 pub mod stats;
 mod store;
 mod strategy;
+mod style;
 mod sync;
 mod thread;
 mod time;
 mod timeline;
 mod value;
+mod wall_clock;
 
 pub use breaker_state::BreakerState;
 pub use call::{Call, Direction, Entrance, KeyValue, Target};
 pub use clock::Clock;
-pub use engine::{Decision, Ending, Engine, Entry, Waiting};
-pub use event::{Event, Listener};
+pub use engine::{BudgetError, Decision, Ending, Engine, Entry, Holder, Meter, Waiting};
+pub use event::{BudgetChange, Event, Listener};
 pub use matching::Spellings;
 pub use refusal::{Balance, Reason, Refusal};
 pub use store::cluster;

@@ -3,14 +3,19 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::style::Style;
 use crate::time::{Nanos, nanos};
 
 /// The cause of a [`Refusal`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Reason {
-    /// A window or bucket is spent.
+    /// A window, bucket, quota or retry budget is spent.
     Rate,
+    /// The key is banned.
+    Banned,
+    /// The partner has asked for a pause, with `Retry-After`.
+    RetryAfter,
     /// The wait would be longer than `max_wait`, or the queue holds `max_queued` requests.
     QueueFull,
     /// The wait would end after the request's deadline.
@@ -38,6 +43,8 @@ impl Reason {
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Rate => "rate",
+            Self::Banned => "banned",
+            Self::RetryAfter => "retry_after",
             Self::QueueFull => "queue_full",
             Self::Deadline => "deadline",
             Self::Concurrency => "concurrency",
@@ -90,8 +97,16 @@ pub(crate) enum Retry {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Label {
     pub(crate) id: Arc<str>,
+    /// What callers may be told. An identity can show a rule's key and pattern.
+    pub(crate) public_name: Arc<str>,
     pub(crate) status: Option<u16>,
     pub(crate) message: Option<String>,
+}
+
+impl Label {
+    pub(crate) fn plain(id: Arc<str>) -> Self {
+        Self { public_name: Arc::clone(&id), id, status: None, message: None }
+    }
 }
 
 /// A refused call: by which rule, why, and for how long.
@@ -106,6 +121,7 @@ struct Details {
     reason: Reason,
     retry: Retry,
     balance: Option<Balance>,
+    style: Style,
 }
 
 impl Refusal {
@@ -115,7 +131,26 @@ impl Refusal {
         retry: Retry,
         balance: Option<Balance>,
     ) -> Self {
-        Self(Box::new(Details { label, reason, retry, balance }))
+        Self(Box::new(Details { label, reason, retry, balance, style: Style::default() }))
+    }
+
+    pub(crate) fn styled(mut self, style: Style) -> Self {
+        self.0.style = style;
+        self
+    }
+
+    pub(crate) fn style(&self) -> Style {
+        self.0.style
+    }
+
+    pub(crate) fn public_name(&self) -> &str {
+        &self.0.label.public_name
+    }
+
+    /// The budget that refused the call, if the rule is a local window, bucket, quota or
+    /// concurrency limit.
+    pub fn balance(&self) -> Option<Balance> {
+        self.0.balance
     }
 
     pub(crate) fn retry(&self) -> Retry {
@@ -124,7 +159,7 @@ impl Refusal {
 
     /// A refusal by the custom check called `name`.
     pub fn by_check(name: &str, retry_after: Option<Duration>) -> Self {
-        let label = Arc::new(Label { id: name.into(), status: None, message: None });
+        let label = Arc::new(Label::plain(name.into()));
         let retry = retry_after.map_or(Retry::Unknown, |time| Retry::After(nanos(time)));
         Self::new(label, Reason::Check, retry, None)
     }
@@ -173,8 +208,9 @@ impl Refusal {
     }
 }
 
-/// What is left of one budget, for the `RateLimit` headers.
+/// What is left of one budget.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Balance {
     /// The size of the budget.
     pub limit: u64,
@@ -184,11 +220,6 @@ pub struct Balance {
     pub remaining: u64,
     /// The time until more is available.
     pub reset: Duration,
-}
-
-impl Balance {
-    /// That of the rule that refused, if the headers are on.
-    pub fn behind(refusal: &Refusal) -> Option<Self> {
-        refusal.0.balance
-    }
+    /// What calls have cost beyond the budget, which later periods pay.
+    pub debt: u64,
 }

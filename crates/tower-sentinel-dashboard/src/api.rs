@@ -12,22 +12,15 @@ use serde::{Deserialize, Serialize};
 use tower_sentinel::Sentinel;
 use tower_sentinel::stats::Stats;
 
-use crate::editor::Editor;
+use crate::admin::{Admin, Shared};
+use crate::budgets;
 use crate::problem::Problem;
 use crate::secrets;
 
-pub(crate) const PATHS: [&str; 5] =
-    ["/api/stats", "/api/history", "/api/rules", "/api/rules/validate", "/metrics"];
+pub(crate) const PATHS: [&str; 6] =
+    ["/api/stats", "/api/history", "/api/rules", "/api/rules/validate", "/api/budget", "/metrics"];
 /// The largest rule file.
 const LARGEST_BODY: usize = 16 << 20;
-
-pub(crate) struct Admin {
-    pub(crate) sentinel: Sentinel,
-    pub(crate) editor: Editor,
-    pub(crate) read_only: bool,
-}
-
-type Shared = State<Arc<Admin>>;
 
 pub(crate) fn routes<S>(admin: Arc<Admin>) -> Router<S> {
     let handlers = [
@@ -35,6 +28,7 @@ pub(crate) fn routes<S>(admin: Arc<Admin>) -> Router<S> {
         get(history),
         get(read_rules).put(replace_rules),
         post(validate_rules),
+        get(budgets::read).post(budgets::change),
         get(metrics),
     ];
     let router = PATHS
@@ -106,10 +100,8 @@ async fn validate_rules(State(admin): Shared, text: String) -> Response {
 }
 
 async fn replace_rules(State(admin): Shared, headers: HeaderMap, text: String) -> Response {
-    if admin.read_only {
-        return Problem::new(StatusCode::FORBIDDEN, "the dashboard is read-only").into_response();
-    }
     aside(move || {
+        admin.may_edit()?;
         // A compressing proxy marks the tag as weak.
         let tag = headers
             .get(IF_MATCH)

@@ -16,7 +16,9 @@
 #![cfg_attr(not(test), warn(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
 
 mod access;
+mod admin;
 mod api;
+mod budgets;
 mod editor;
 mod page;
 mod problem;
@@ -71,7 +73,7 @@ impl Dashboard {
         Self { sentinel, authorizer: Box::new(authorize), read_only: false }
     }
 
-    /// Refuses all edits.
+    /// Refuses all edits, and looking up a key's budget.
     pub fn read_only(self) -> Self {
         Self { read_only: true, ..self }
     }
@@ -90,7 +92,7 @@ impl Dashboard {
     pub fn router<S: Clone + Send + Sync + 'static>(self) -> Router<S> {
         let Self { sentinel, authorizer, read_only } = self;
         let access = Arc::new(Access::new(sentinel.clone(), authorizer));
-        api::routes(Arc::new(api::Admin {
+        api::routes(Arc::new(admin::Admin {
             editor: Editor::new(sentinel.clone()),
             sentinel,
             read_only,

@@ -63,6 +63,9 @@ function drawPanels(stats) {
     const facts = [
       rule.strategy,
       rule.missing_key && `${formatCount(rule.missing_key)} calls lacked its key`,
+      rule.unsettled && `${formatCount(rule.unsettled)} calls gave no cost`,
+      rule.unknown_plan && `${formatCount(rule.unknown_plan)} calls named no plan`,
+      rule.bans && `${formatCount(rule.bans)} bans`,
       !rule.enabled && "off",
       rule.shadow && "shadow",
       rule.keys && `${formatCount(rule.keys)} keys`,

@@ -140,7 +140,7 @@ impl LayerBuilder {
 
     /// Rewrites the response to each refused request: a page, JSON, or a fallback for an open
     /// breaker. It arrives as the default one. gRPC calls and errors in the set-up keep their own
-    /// replies.
+    /// replies. It also sees a client layer's refusals: [`RequestView::is_inbound`] tells which.
     pub fn refusal(
         mut self,
         rewrite: impl Fn(&Refusal, RequestView<'_>, &mut Response<Bytes>) + Send + Sync + 'static,

@@ -6,6 +6,7 @@ use bytes::Bytes;
 use http::{Request, Response};
 use tower_sentinel_core::{Decision, Entry, Refusal, Waiting};
 
+use crate::current_entry::CurrentEntry;
 use crate::exchange::Exchange;
 use crate::handle::Sentinel;
 use crate::request::HttpCall;
@@ -59,7 +60,10 @@ impl Checkpoint {
 
     /// Readies an admitted request for the inner service.
     #[inline]
-    pub(crate) fn forward<B>(&self, request: &mut Request<B>, entry: Entry) -> Exchange {
+    pub(crate) fn forward<B>(&self, request: &mut Request<B>, mut entry: Entry) -> Exchange {
+        if entry.ending().is_some_and(|it| it.asks_handler) && matches!(self.side, Side::Server) {
+            CurrentEntry::provide(&mut entry, request.extensions_mut());
+        }
         let (view, hooks) = (self.view(request), &self.sentinel.0.hooks);
         if view.is_inbound() && entry.ending().is_some() {
             hooks.checks.iter().for_each(|check| check.admitted(view));

@@ -8,10 +8,11 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use tower_sentinel_core::rule::{Http, Key};
+use tower_sentinel_core::rule::{Http, Key, Reply};
 use tower_sentinel_core::{Call, Decision, Entrance, KeyValue, Outcome, Refusal, Target};
 
 use crate::admission::Admission;
+use crate::current_entry::CurrentEntry;
 use crate::handle::Sentinel;
 use crate::request::current_entrance;
 
@@ -170,7 +171,8 @@ impl fmt::Debug for Enter<'_> {
 ///
 /// End it with [`run_and_judge`](Self::run_and_judge) or [`run`](Self::run), which also see when a
 /// timeout drops the work. An entry that is simply dropped counts as a success, or as a failure in
-/// a panic.
+/// a panic. Since a caller who hangs up drops it too, no `count_if` refunds it and no `reset_if`
+/// applies.
 #[derive(Debug)]
 #[must_use = "the call ends when this is dropped"]
 pub struct Entry(tower_sentinel_core::Entry);
@@ -182,14 +184,34 @@ impl Entry {
         Self(entry)
     }
 
+    /// Gives the call's real cost, for rules with `settle = true`. Several calls add up.
+    pub fn charge(&self, cost: u64) {
+        self.0.meter().into_iter().for_each(|meter| meter.charge(cost));
+    }
+
+    /// The partner has asked for a pause, for rules with `retry_after`.
+    pub fn retry_after(&self, time: Duration) {
+        self.0.pause(time);
+    }
+
     /// Ends the call as a success.
-    pub fn succeed(mut self) {
-        self.0.set_outcome(Outcome::Success);
+    pub fn succeed(self) {
+        self.end(Outcome::Success);
     }
 
     /// Ends the call as a failure.
-    pub fn fail(mut self) {
-        self.0.set_outcome(Outcome::Failure);
+    pub fn fail(self) {
+        self.end(Outcome::Failure);
+    }
+
+    fn end(mut self, outcome: Outcome) {
+        self.0.replied(Reply { status: None, has_failed: outcome == Outcome::Failure });
+        self.0.set_outcome(outcome);
+    }
+
+    /// A handle with which the work that [`run`](Self::run) is given can charge this entry.
+    pub fn current(&self) -> CurrentEntry {
+        CurrentEntry(self.0.meter().cloned())
     }
 
     /// Runs `work`, and ends the call as a failure if `is_failure` says so of its output. If it is

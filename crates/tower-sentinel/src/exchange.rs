@@ -6,12 +6,13 @@ use bytes::Bytes;
 use http::header::CONTENT_LENGTH;
 use http::{Extensions, HeaderMap, Method, Response, StatusCode, Uri};
 use http_body::{Body, Frame};
+use tower_sentinel_core::rule::Reply;
 use tower_sentinel_core::{Entrance, Entry, Outcome, Refusal};
 
+use crate::client::retry_after;
 use crate::grpc;
 use crate::hooks::{Classifier, Hooks};
 use crate::request::EntranceScope;
-use crate::response::ratelimit;
 use crate::upgrade::Upgrade;
 use crate::view::RequestView;
 
@@ -112,18 +113,20 @@ impl Exchange {
         if self.has_ended() {
             return;
         }
-        if !self.entry.balances().is_empty() {
-            ratelimit::add_headers(self.entry.balances(), response.headers_mut());
-        }
+        self.entry.add_ratelimit_headers(response.headers_mut());
+        let status = response.status();
         // A refusal by one of our own layers or entries says nothing about the service.
         if response.extensions().get::<Refusal>().is_some() {
+            self.hear_reply(Some(status), response.headers(), true);
             return std::mem::take(&mut self.entry).disregard();
         }
-        let status = response.status();
+        self.hear_pause(status, response.headers());
         if status == StatusCode::SWITCHING_PROTOCOLS || (self.is_connect && status.is_success()) {
+            self.hear_reply(Some(status), response.headers(), false);
             return self.on_upgrade(response.extensions_mut());
         }
         let outcome = self.judge_head(status, response.headers());
+        self.hear_reply(Some(status), response.headers(), outcome == Outcome::Failure);
         let length = response.body().size_hint().exact();
         let is_short = length.is_some_and(|length| length <= SHORT_BODY);
         let has_no_body = || {
@@ -131,6 +134,9 @@ impl Exchange {
                 || matches!(status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED)
                 || response.body().is_end_stream()
         };
+        if is_short && self.settles() && !has_no_body() {
+            self.entry.promised(length.unwrap_or_default());
+        }
         if (is_short && !self.entry.ending().is_some_and(|it| it.with_body)) || has_no_body() {
             return self.end(outcome);
         }
@@ -139,6 +145,37 @@ impl Exchange {
         self.unsent = length.or_else(declared).unwrap_or(UNKNOWN);
         if outcome == Outcome::Success && !is_short && self.unsent > 0 {
             self.entry.set_outcome(Outcome::Cancelled);
+        }
+    }
+
+    #[inline]
+    fn settles(&self) -> bool {
+        self.entry.ending().is_some_and(|it| it.settles)
+    }
+
+    /// For the rules that settle. `status` is `None` for trailers.
+    #[inline]
+    fn hear_reply(&mut self, status: Option<StatusCode>, fields: &HeaderMap, has_failed: bool) {
+        if !self.settles() {
+            return;
+        }
+        self.entry.hear_fields(|name| Some(fields.get(name)?.to_str().unwrap_or_default()));
+        // A gRPC call's head says 200, whatever becomes of it.
+        let is_grpc = self.entry.ending().is_some_and(|it| it.is_grpc);
+        let own = status.filter(|status| !is_grpc || *status != StatusCode::OK).map(u16::from);
+        match own.or_else(|| grpc::as_http_status(fields).filter(|_| is_grpc)) {
+            status @ Some(_) => self.entry.replied(Reply { status, has_failed }),
+            None if has_failed => self.entry.body_failed(),
+            None => {}
+        }
+    }
+
+    #[inline]
+    fn hear_pause(&self, status: StatusCode, fields: &HeaderMap) {
+        if self.entry.ending().is_some_and(|it| it.obeys_retry_after)
+            && let Some(time) = retry_after::asked(status, fields)
+        {
+            self.entry.pause(time);
         }
     }
 
@@ -183,7 +220,10 @@ impl Exchange {
     ) {
         let frame = match frame {
             None => return self.on_sent(true),
-            Some(Err(_)) => return self.end(Outcome::Failure),
+            Some(Err(_)) => {
+                self.entry.body_failed();
+                return self.end(Outcome::Failure);
+            }
             Some(Ok(frame)) => frame,
         };
         if let Some(trailers) = frame.trailers_ref() {
@@ -192,10 +232,13 @@ impl Exchange {
                 || grpc::is_server_fault(trailers),
                 |classifier| classifier.trailers_failed(trailers),
             );
+            self.hear_reply(None, trailers, failed);
+            self.hear_pause(StatusCode::OK, trailers);
             return if failed { self.end(Outcome::Failure) } else { self.on_sent(true) };
         }
         self.entry.flowing();
         let sent = frame.data_ref().map_or(0, |data| data.len() as u64);
+        self.entry.sent(sent);
         self.unsent = self.unsent.saturating_sub(sent);
         let is_over = is_last();
         if is_over || self.unsent == 0 {

@@ -8,6 +8,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method, Version};
 use crate::view::RequestView;
 
 pub(crate) static STATUS: HeaderName = HeaderName::from_static("grpc-status");
+pub(crate) static PUSHBACK: HeaderName = HeaderName::from_static("grpc-retry-pushback-ms");
 static TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
 
 const OK: u16 = 0;
@@ -66,6 +67,18 @@ pub(crate) fn is_server_fault(headers: &HeaderMap) -> bool {
         status(headers),
         Some(UNKNOWN | DEADLINE_EXCEEDED | INTERNAL | UNAVAILABLE | DATA_LOSS)
     )
+}
+
+/// The HTTP status that means what the gRPC status in these fields does, if there is one.
+pub(crate) fn as_http_status(fields: &HeaderMap) -> Option<u16> {
+    const BY_CODE: [u16; 17] =
+        [200, 499, 500, 400, 504, 404, 409, 403, 429, 400, 409, 400, 501, 500, 503, 500, 401];
+    Some(BY_CODE.get(usize::from(status(fields)?)).copied().unwrap_or(500))
+}
+
+pub(crate) fn pushback(fields: &HeaderMap) -> Option<Duration> {
+    status(fields).filter(|code| matches!(*code, RESOURCE_EXHAUSTED | UNAVAILABLE))?;
+    fields.get(&PUSHBACK)?.to_str().ok()?.parse().ok().map(Duration::from_millis)
 }
 
 pub(crate) fn is_ok(fields: &HeaderMap) -> bool {

@@ -81,13 +81,13 @@ impl Sentinel {
             return Err(error);
         }
         let extractors = self.0.hooks.add_extractors(&rules.loader);
-        self.0.engine.replace(Arc::clone(&rules.set));
-        #[cfg(feature = "overload")]
-        self.0.probes.configure(&rules.set.overload);
-        // These hold the user's closures, so they are dropped after the lock.
-        let _old = (extractors, std::mem::replace(&mut *in_force, rules));
-        drop(in_force);
-        self.0.engine.announce_reload();
+        self.0.engine.replace_and_then(Arc::clone(&rules.set), || {
+            #[cfg(feature = "overload")]
+            self.0.probes.configure(&rules.set.overload);
+            // These hold the user's closures, so they are dropped after the lock.
+            let _old = (extractors, std::mem::replace(&mut *in_force, rules));
+            drop(in_force);
+        });
         Ok(())
     }
 

@@ -46,6 +46,12 @@ impl SentinelLayer {
         let side = Side::Client(Some(Arc::new(host.to_ascii_lowercase())));
         Self(Checkpoint { sentinel: self.handle(), side })
     }
+
+    /// For a place that only clients have, where a server's layer can only be a slip.
+    #[cfg(feature = "reqwest")]
+    pub(crate) fn client_checkpoint(&self) -> Checkpoint {
+        if matches!(self.0.side, Side::Server) { self.outbound().0 } else { self.0.clone() }
+    }
 }
 
 impl<S> Layer<S> for SentinelLayer {

@@ -37,12 +37,17 @@
 //! | `sentinel-json` | | Java Sentinel's rule files |
 //! | `prometheus` | | `Sentinel::metrics` |
 //! | `redis` | | rules with `cluster = true` |
+//! | `reqwest` | | the layer as middleware for reqwest |
+//! | `retry` | | `Sentinel::retry_budget`, for `tower::retry` |
 #![cfg_attr(not(test), warn(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
 
 mod admission;
 mod body;
+mod budget;
 mod builder;
 mod checkpoint;
+mod client;
+mod current_entry;
 mod enter;
 mod exchange;
 mod follow;
@@ -66,7 +71,11 @@ mod upgrade;
 mod view;
 
 pub use body::ResponseBody;
+pub use budget::Budget;
 pub use builder::LayerBuilder;
+#[cfg(feature = "retry")]
+pub use client::retry::{BudgetedPolicy, RetryBudget};
+pub use current_entry::CurrentEntry;
 pub use enter::{Enter, Entry};
 pub use follow::FirstLoad;
 pub use future::ResponseFuture;
@@ -78,15 +87,18 @@ pub use manual_clock::ManualClock;
 pub use rules::import::SentinelKind;
 pub use rules::{Loader, RuleSource, Rules, RulesBuilder, RulesError};
 pub use service::SentinelService;
-pub use tower_sentinel_core::{BreakerState, Clock, Event, Reason, Refusal};
+pub use tower_sentinel_core::{
+    Balance, BreakerState, BudgetChange, BudgetError, Clock, Event, Reason, Refusal,
+};
 pub use view::{Deadline, RequestView};
 
 /// The typed form of the rule file, for [`Rules::builder`].
 pub mod rule {
     pub use tower_sentinel_core::rule::strategies::*;
     pub use tower_sentinel_core::rule::{
-        BadValue, Cluster, Cost, FairBy, Http, Key, Keys, MissingKey, Network, OnOutage, Origins,
-        Overflow, Overload, Override, Period, Rate, RedisUrls, Resource, Rule, Scope, Statistics,
+        Answer, Answers, BadValue, Cluster, Conditions, Cost, FairBy, Http, Key, Keys, MissingKey,
+        Network, OnOutage, Origins, Overflow, Overload, Override, Period, Plan, Rate,
+        RateLimitHeaders, RedisUrls, RefusalFormat, Resource, Rule, Scope, Settle, Statistics,
         TrustedProxies, WarmUp,
     };
 }

@@ -13,6 +13,7 @@ const CHANGES_A_SECOND: u8 = 20;
 #[derive(Default)]
 pub(crate) struct Log {
     refusals: Throttle,
+    bans: Throttle,
     changes: Throttle,
 }
 
@@ -28,6 +29,14 @@ impl Log {
             }
             Event::Breaker { rule, state, .. } if self.changes.admits(now, CHANGES_A_SECOND) => {
                 tracing::warn!(target: TARGET, ?rule, ?state, "breaker changed state");
+            }
+            Event::Banned { rule, key, time, shadow, .. }
+                if self.bans.admits(now, CHANGES_A_SECOND) =>
+            {
+                tracing::warn!(target: TARGET, ?rule, ?key, ?time, shadow, "banned");
+            }
+            Event::BudgetChanged { rule, key, change, .. } => {
+                tracing::info!(target: TARGET, ?rule, ?key, ?change, "a budget was changed by hand");
             }
             Event::Overload { rule, shedding, shadow, evidence, resources, clients, .. }
                 if self.changes.admits(now, CHANGES_A_SECOND) =>

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::Waker;
-use std::time::Duration;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use tower_sentinel_core::Clock;
 
@@ -22,11 +22,13 @@ pub struct ManualClock(Arc<Mutex<Manual>>);
 #[derive(Debug, Default)]
 struct Manual {
     now: Duration,
+    /// The wall clock's time since the Unix epoch.
+    wall: Duration,
     sleepers: BTreeMap<Duration, Vec<Waker>>,
 }
 
 impl ManualClock {
-    /// A clock that stands at zero.
+    /// A clock that stands at zero, and whose date is the first of January 1970.
     pub fn new() -> Self {
         Self::default()
     }
@@ -41,6 +43,11 @@ impl ManualClock {
         self.change(|_| to);
     }
 
+    /// Sets the date and time that quotas go by, and nothing else. It goes on as the clock advances.
+    pub fn set_wall(&self, to: impl Into<SystemTime>) {
+        self.lock().wall = to.into().duration_since(UNIX_EPOCH).unwrap_or_default();
+    }
+
     fn lock(&self) -> MutexGuard<'_, Manual> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -48,7 +55,7 @@ impl ManualClock {
     fn change(&self, to: impl FnOnce(Duration) -> Duration) {
         let mut manual = self.lock();
         let (before, now) = (manual.now, to(manual.now));
-        manual.now = now;
+        (manual.now, manual.wall) = (now, manual.wall.saturating_add(now.saturating_sub(before)));
         let mut due = Vec::new();
         while let Some(first) = manual.sleepers.first_entry()
             && (*first.key() <= now || now < before)
@@ -63,6 +70,10 @@ impl ManualClock {
 impl Clock for ManualClock {
     fn now(&self) -> Duration {
         self.lock().now
+    }
+
+    fn wall(&self) -> SystemTime {
+        UNIX_EPOCH + self.lock().wall.min(Duration::from_nanos(u64::MAX))
     }
 
     fn wake_at(&self, at: Duration, waker: &Waker) -> bool {

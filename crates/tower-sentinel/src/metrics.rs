@@ -58,7 +58,7 @@ const RESOURCES: [Metric<ResourceStats>; 6] = [
     }),
 ];
 
-const RULES: [Metric<RuleStats>; 10] = [
+const RULES: [Metric<RuleStats>; 13] = [
     ("sentinel_rule_refused", "Calls that the rule refused.", Counter, |it| count(it.refused)),
     ("sentinel_rule_shadow_refused", "Calls that it would have refused.", Counter, |it| {
         count(it.shadow_refused).filter(|count| it.shadow || *count > 0.0)
@@ -69,6 +69,15 @@ const RULES: [Metric<RuleStats>; 10] = [
         Counter,
         |it| count(it.missing_key),
     ),
+    ("sentinel_rule_unknown_plan", "Calls that named none of its plans.", Counter, |it| {
+        count(it.unknown_plan).filter(|count| *count > 0.0)
+    }),
+    ("sentinel_rule_unsettled", "Calls that ended with no real cost given.", Counter, |it| {
+        count(it.unsettled).filter(|count| *count > 0.0)
+    }),
+    ("sentinel_rule_bans", "Bans that have begun.", Counter, |it| {
+        count(it.bans).filter(|count| *count > 0.0)
+    }),
     ("sentinel_rule_keys", "Keys that it remembers.", Gauge, |it| count(it.keys as u64)),
     ("sentinel_rule_waiting", "Calls that wait for its turns or permits.", Gauge, |it| {
         count(it.waiting).filter(|_| matches!(it.strategy, "queue" | "concurrency"))

@@ -70,8 +70,9 @@ impl<'a> RequestView<'a> {
         self.extensions
     }
 
+    /// Whether this service serves it. Otherwise it is a call through a client's layer.
     #[inline]
-    pub(crate) fn is_inbound(&self) -> bool {
+    pub fn is_inbound(&self) -> bool {
         self.is_inbound
     }
 

@@ -44,6 +44,8 @@ async fn everything_but_the_page_needs_the_token() {
         "/api/rules",
         "PUT /api/rules",
         "POST /api/rules/validate",
+        "/api/budget?rule=a",
+        "POST /api/budget",
         "/metrics",
     ] {
         for credentials in ["", "Bearer ", "Bearer secre", "Bearer secrets", "Basic secret"] {
@@ -214,4 +216,31 @@ async fn a_redis_password_is_hidden_and_survives_an_edit_but_goes_nowhere_else()
     assert!(
         layer.handle().rules().to_toml().ends_with("\"redis://u:hunter2@127.0.0.1:1\"\nnodes = 2")
     );
+}
+
+#[tokio::test]
+async fn a_keys_budget_is_read_and_changed_only_with_the_right_to_edit() {
+    let (layer, _) = frozen(&RULES.replace("resource", "name = 'r'\nresource"));
+    let site = serve(&layer, dashboard(&layer)).await;
+    let order = || admin("POST /api/budget").header("content-type", "application/json");
+    let act = async |fields: &str| {
+        json(&site, order(), &format!(r#"{{"rule":"r","key":"k",{fields}}}"#)).await
+    };
+    let call = async || site.send(request("/").header("x-key", "k"), "").await.status().as_u16();
+
+    assert_eq!(act(r#""action":"grant","amount":4"#).await.1["remaining"], 5);
+    assert_eq!(act(r#""action":"charge","amount":7"#).await.1["debt"], 2);
+    assert_eq!(act(r#""action":"reset""#).await.1["remaining"], 1);
+    assert_eq!(act(r#""action":"ban","time":"2s""#).await.1["ban_ms"], 2000.0);
+    assert_eq!(call().await, 429);
+    let (_, stats) = json(&site, admin("/api/stats"), "").await;
+    assert!(stats["rules"][0]["banned"][0]["key"].as_str().unwrap().starts_with('…'));
+    assert_eq!((act(r#""action":"unban""#).await.0, call().await), (200, 200));
+    assert_eq!(json(&site, admin("/api/budget?rule=r&key=k"), "").await.1["reset_ms"], 60_000.0);
+
+    assert_eq!(json(&site, admin("/api/budget?rule=q&key=k"), "").await.0, 404);
+    assert_eq!(act(r#""action":"grant","amount":-1"#).await.0, 422);
+    let viewer = serve(&layer, dashboard(&layer).read_only()).await;
+    assert_eq!(json(&viewer, admin("/api/budget?rule=r&key=k"), "").await.0, 403);
+    assert_eq!(json(&viewer, order(), r#"{"rule":"r","key":"k","action":"reset"}"#).await.0, 403);
 }

@@ -285,3 +285,15 @@ async fn a_channel_that_names_no_host_fails_under_host_rules_and_gives_the_fix()
         HealthClient::new(layer.outbound().layer(channel)).check(about("")).await.unwrap_err();
     assert!(error.code() == Code::Internal && error.message().contains("outbound_to"), "{error}");
 }
+
+#[tokio::test]
+async fn count_if_reads_a_grpc_status_as_its_http_counterpart() {
+    let (layer, _) =
+        frozen("rule = [{ resource = '*', window = { rate = '2/h' }, count_if = [404] }]");
+    let (mut client, mut codes) = (HealthClient::new(serve(&layer).await.0), Vec::new());
+    for service in ["", "missing", "broken", "", "missing", ""] {
+        codes.push(client.check(about(service)).await.map_or_else(|it| it.code(), |_| Code::Ok));
+    }
+    use Code::{Internal, NotFound, Ok, ResourceExhausted};
+    assert_eq!(codes, [Ok, NotFound, Internal, Ok, NotFound, ResourceExhausted]);
+}

@@ -3,7 +3,9 @@
 mod addresses;
 mod breakers;
 mod browser;
+mod budgets;
 mod callers;
+mod clients;
 mod cluster;
 mod cluster_floods;
 mod cluster_scripts;

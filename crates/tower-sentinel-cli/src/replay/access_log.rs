@@ -7,7 +7,7 @@ use anyhow::{Context, anyhow};
 use http::header::{REFERER, USER_AGENT};
 use http::{HeaderName, HeaderValue};
 
-use super::arrival::{Arrival, Given, parse_uri};
+use super::arrival::{Answer, Arrival, Given, parse_uri};
 
 const EXPECTED: &str = "is neither a JSON object nor an access log line like `192.0.2.1 - - [02/Jan/2027:10:00:00 +0000] \"GET / HTTP/1.1\" 200 5`";
 
@@ -97,7 +97,12 @@ impl AccessLog {
                 .split_ascii_whitespace()
                 .take(2)
                 .find_map(|word| word.parse::<IpAddr>().ok()),
-            failed: status >= 500,
+            answer: Answer {
+                status: Some(status).filter(|status| *status > 0),
+                real_cost: None,
+                bytes: split(rest, b' ').map_or(rest, |(bytes, _)| bytes).parse().unwrap_or(0),
+                retry_after: None,
+            },
             latency: request_time(rest).unwrap_or_default(),
             given: self.wanted.contains(&true).then(|| headers(rest, self.wanted)).flatten(),
         }))

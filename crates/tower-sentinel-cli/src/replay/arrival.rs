@@ -10,8 +10,8 @@ use std::time::Duration;
 use anyhow::Context;
 use http::{HeaderMap, Method, Uri};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
-use tower_sentinel_core::rule::{Http, Key};
-use tower_sentinel_core::{Call, Entrance, KeyValue, Target};
+use tower_sentinel_core::rule::{Http, Key, Reply};
+use tower_sentinel_core::{Call, Entrance, Entry, KeyValue, Target};
 
 /// What a log may show decoded, and a URI may not hold.
 const NOT_IN_URIS: &AsciiSet =
@@ -27,9 +27,36 @@ pub(super) struct Arrival {
     /// `None` for a request that has only a name.
     pub(super) uri: Option<Uri>,
     pub(super) peer: Option<IpAddr>,
-    pub(super) failed: bool,
+    pub(super) answer: Answer,
     pub(super) latency: Duration,
     pub(super) given: Option<Box<Given>>,
+}
+
+/// What the service made of it.
+#[derive(Clone, Copy)]
+pub(super) struct Answer {
+    pub(super) status: Option<u16>,
+    /// What it was settled to, by the handler or a header.
+    pub(super) real_cost: Option<u32>,
+    pub(super) bytes: u64,
+    pub(super) retry_after: Option<Duration>,
+}
+
+impl Answer {
+    /// Ends the call as the layer would.
+    pub(super) fn end(self, mut entry: Entry) {
+        let has_failed = self.status >= Some(500);
+        // nginx's status for a caller who hung up.
+        if entry.ending().is_some_and(|it| it.settles) && self.status != Some(499) {
+            entry.replied(Reply { status: self.status.or(Some(200)), has_failed });
+            entry.sent(self.bytes);
+            let text = self.real_cost.map(|cost| cost.to_string());
+            entry.hear_fields(|_| text.as_deref());
+            entry.meter().zip(self.real_cost).inspect(|(meter, cost)| meter.charge((*cost).into()));
+        }
+        self.retry_after.into_iter().for_each(|time| entry.pause(time));
+        entry.answered(has_failed);
+    }
 }
 
 /// What stands in for a layer's extractors, and the headers.

@@ -13,7 +13,7 @@ use serde_json::Value;
 use tower_sentinel::internal::java_request;
 use tower_sentinel_core::{Entrance, rule};
 
-use super::arrival::{Arrival, Given, parse_uri};
+use super::arrival::{Answer, Arrival, Given, parse_uri};
 
 /// Leaves room to count nanoseconds in 64 bits; the year is past 2250.
 const LATEST_MS: f64 = 9e12;
@@ -36,6 +36,10 @@ struct Line<'a> {
     status: Value,
     custom: Option<BTreeMap<String, Value>>,
     cost: Option<u32>,
+    real_cost: Option<u32>,
+    #[serde(default)]
+    bytes: Value,
+    retry_after_ms: Option<u64>,
     via: Option<String>,
 }
 
@@ -158,7 +162,15 @@ pub(super) fn parse(line: &str) -> anyhow::Result<Arrival> {
         method,
         uri,
         peer,
-        failed: number("status", &line.status)?.is_some_and(|status| status >= 500.0),
+        answer: Answer {
+            status: number("status", &line.status)?
+                .map(|status| status as u16)
+                .filter(|it| *it > 0),
+            real_cost: line.real_cost,
+            // Exports have this field too, and write "-" for none.
+            bytes: number("bytes", &line.bytes).ok().flatten().unwrap_or(0.0) as u64,
+            retry_after: line.retry_after_ms.map(Duration::from_millis),
+        },
         latency: milliseconds(number("latency_ms", &line.latency_ms)?.unwrap_or(0.0)),
         given,
     })

@@ -4,11 +4,11 @@ use std::cell::Cell;
 use std::collections::{BTreeMap, VecDeque};
 use std::io::{self, Write};
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{Receiver, Sender, channel};
+use std::sync::{Arc, OnceLock};
 use std::task::{Wake, Waker};
-use std::time::Duration;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use http::{Request, Uri};
 use tower_sentinel::internal::call_of;
@@ -16,14 +16,22 @@ use tower_sentinel_core::rule::RuleSet;
 use tower_sentinel_core::stats::Stats;
 use tower_sentinel_core::{Clock, Decision, Engine, Entry, Refusal, Waiting};
 
-use super::arrival::{Arrival, Given, Recorded};
+use super::arrival::{Answer, Arrival, Given, Recorded};
 
 #[derive(Default)]
-struct VirtualClock(AtomicU64);
+struct VirtualClock {
+    nanos: AtomicU64,
+    /// The time of the first request, which is the clock's zero.
+    origin: OnceLock<Duration>,
+}
 
 impl Clock for VirtualClock {
     fn now(&self) -> Duration {
-        Duration::from_nanos(self.0.load(Relaxed))
+        Duration::from_nanos(self.nanos.load(Relaxed))
+    }
+
+    fn wall(&self) -> SystemTime {
+        UNIX_EPOCH + self.origin.get().copied().unwrap_or_default() + self.now()
     }
 }
 
@@ -34,7 +42,7 @@ enum Verdict {
 }
 
 enum Pending {
-    End { entry: Entry, failed: bool },
+    End { entry: Entry, answer: Answer },
     Resume { waiting: Box<Waiting>, since: Duration, arrival: Arrival },
 }
 
@@ -69,8 +77,6 @@ pub(super) struct Totals {
 pub(super) struct Player {
     engine: Engine,
     clock: Arc<VirtualClock>,
-    /// The time of the first request, which is the clock's zero.
-    origin: Option<Duration>,
     pending: BTreeMap<Order, Pending>,
     alarms: (Sender<Order>, Receiver<Order>),
     scheduled: u64,
@@ -93,7 +99,6 @@ impl Player {
             applied: vec![Cell::new(0); engine.stats().rules.len()],
             engine,
             clock,
-            origin: None,
             pending: BTreeMap::new(),
             alarms: channel(),
             scheduled: 0,
@@ -106,8 +111,10 @@ impl Player {
     }
 
     pub(super) fn play(&mut self, arrival: Arrival, output: &mut impl Write) -> io::Result<()> {
-        let now =
-            arrival.at.saturating_sub(*self.origin.get_or_insert(arrival.at)).max(self.clock.now());
+        let now = arrival
+            .at
+            .saturating_sub(*self.clock.origin.get_or_init(|| arrival.at))
+            .max(self.clock.now());
         self.advance(now);
         self.set_clock(now);
         self.counts.span = now;
@@ -133,10 +140,10 @@ impl Player {
                 Some((waiting, since)) => (self.engine.resume(&call, waiting), Some(since)),
             }
         };
-        let (now, Arrival { number, latency, failed, .. }) = (self.clock.now(), &arrival);
+        let (now, Arrival { number, latency, answer, .. }) = (self.clock.now(), &arrival);
         match decision {
             Decision::Pass(entry) => {
-                self.schedule(now + *latency, Pending::End { entry, failed: *failed });
+                self.schedule(now + *latency, Pending::End { entry, answer: *answer });
                 self.record(
                     *number,
                     since.map_or(Verdict::Pass, |since| Verdict::Wait(now - since)),
@@ -182,7 +189,7 @@ impl Player {
     }
 
     fn set_clock(&self, to: Duration) {
-        self.clock.0.store(u64::try_from(to.as_nanos()).unwrap_or(u64::MAX), Relaxed);
+        self.clock.nanos.store(u64::try_from(to.as_nanos()).unwrap_or(u64::MAX), Relaxed);
     }
 
     fn schedule(&mut self, at: Duration, pending: Pending) {
@@ -212,7 +219,7 @@ impl Player {
         while let Some(((at, ..), pending)) = self.next(to) {
             self.set_clock(at);
             match pending {
-                Pending::End { mut entry, failed } => entry.answered(failed),
+                Pending::End { entry, answer } => answer.end(entry),
                 Pending::Resume { waiting, since, arrival } => {
                     self.decide(arrival, Some((waiting, since)))
                 }

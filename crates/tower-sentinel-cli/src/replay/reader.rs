@@ -38,9 +38,9 @@ enum Format {
 impl Format {
     fn of(first_line: &str, rules: &RuleSet) -> Self {
         let is_wanted = |header: &str| {
-            let mut keys = rules.rules.iter().flat_map(|rule| rule.key_parts());
+            let mut keys = rules.rules.iter().flat_map(|rule| rule.keys_read());
             (header == "x-forwarded-for" && rules.http.trusted_proxies.is_some())
-                || keys.any(|part| matches!(part, Key::Header(name) if name == header))
+                || keys.any(|(_, part)| matches!(part, Key::Header(name) if name == header))
         };
         if first_line.starts_with('{') {
             Self::JsonLines

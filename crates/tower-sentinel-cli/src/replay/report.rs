@@ -32,11 +32,16 @@ pub(super) fn caveats(rules: &RuleSet, totals: &Totals) -> Vec<String> {
     let lacking = totals.stats.rules.iter().filter(|rule| rule.missing_address);
     let lacking = lacking
         .map(|rule| format!("`{}` needs client addresses, and some requests have none", rule.id));
+    let unsettled = totals.stats.rules.iter().filter(|rule| rule.unsettled > 0).map(|rule| {
+        let calls = counted(rule.unsettled, "request");
+        format!("`{}` kept the estimate of {calls} with no `real_cost`", rule.id)
+    });
     general
         .into_iter()
         .filter(|(applies, _)| *applies)
         .map(|(_, caveat)| caveat.to_owned())
         .chain(lacking)
+        .chain(unsettled)
         .collect()
 }
 
@@ -60,7 +65,9 @@ pub(super) fn write(totals: &Totals, output: &mut impl Write) -> io::Result<()> 
         } else {
             ""
         };
-        writeln!(output, "{applied:>10} {refused:>10} {share:>6.1}%  {}{remark}", rule.id)?;
+        let bans =
+            if rule.bans > 0 { format!(" ({})", counted(rule.bans, "ban")) } else { String::new() };
+        writeln!(output, "{applied:>10} {refused:>10} {share:>6.1}%  {}{remark}{bans}", rule.id)?;
     }
     for rule in totals.stats.rules.iter().filter(|rule| !rule.top_keys.is_empty()) {
         writeln!(output, "\nmost refused keys of {} (at least):", rule.id)?;

@@ -1,16 +1,22 @@
 //! A rule in force, and the state that outlives it across reloads.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use foldhash::HashMap;
 
+use super::fingerprint::Fingerprints;
+use super::plans::{PlanNumbers, Plans};
 use crate::refusal::Label;
 use crate::rule::{Key, ValidRule};
 use crate::stats::{OverloadStats, TopKeys};
-use crate::store::{AnyState, Factory, Limiter};
+use crate::store::{AnyState, BanTerms, Banning, Bans, Factory, Limiter};
+use crate::strategy::Claim;
 use crate::strategy::warm_up::Warmth;
 use crate::sync::Mutex;
+use crate::time::Timestamp;
+
+pub(super) const MAX_KEYS: u32 = 1_000_000;
 
 pub(super) struct ActiveRule {
     /// Its place in the statistics.
@@ -21,6 +27,7 @@ pub(super) struct ActiveRule {
     pub(super) gate: Option<Gate>,
     /// Each resource has a budget of its own, which spares requests a table.
     pub(super) per_resource: bool,
+    pub(super) plans: Option<Plans>,
     pub(super) factory: Factory,
     pub(super) state: Arc<RuleState>,
 }
@@ -36,12 +43,17 @@ pub(super) struct Gate {
 pub(super) struct RuleState {
     /// By resource, or under the empty name.
     budgets: Mutex<HashMap<Box<str>, AnyState>>,
+    /// There are none until the rule has a `ban`, or one is given by hand.
+    pub(super) bans: OnceLock<Arc<Bans>>,
+    pub(super) plan_numbers: Mutex<PlanNumbers>,
     pub(super) warmth: Mutex<Warmth>,
     pub(super) top_keys: TopKeys,
     pub(super) top_resources: TopKeys,
     pub(super) refused: AtomicU64,
     pub(super) shadow_refused: AtomicU64,
     pub(super) missing_key: AtomicU64,
+    pub(super) unknown_plan: AtomicU64,
+    pub(super) unsettled: AtomicU64,
     pub(super) waiting: AtomicU64,
     /// When a gate that has just refused will count as quiet again; 0 once that is announced.
     pub(super) shedding_until: AtomicU64,
@@ -59,13 +71,44 @@ pub(super) fn raise(flag: &AtomicBool) -> bool {
 impl ActiveRule {
     pub(super) fn limiter(&self, resource: &str) -> Box<dyn Limiter> {
         let name = if self.per_resource { resource } else { "" };
-        (self.factory.make)(self.state.budgets.lock().entry(name.into()).or_default())
+        self.over(self.state.budgets.lock().entry(name.into()).or_default())
+    }
+
+    fn over(&self, state: &mut AnyState) -> Box<dyn Limiter> {
+        let inner = (self.factory.make)(state);
+        let Some((bans, spec)) = self.state.bans.get().zip(self.spec.as_ref()) else {
+            return inner;
+        };
+        let (max_keys, reserves) = (spec.max_keys.unwrap_or(MAX_KEYS) as usize, spec.reserves());
+        let terms = spec.ban.map(|time| BanTerms { time: time.0, max_keys, reserves });
+        Box::new(Banning { inner, bans: Arc::clone(bans), terms })
+    }
+
+    /// `None` if it has no warm-up.
+    pub(super) fn warmth(&self, now: Timestamp) -> Option<f64> {
+        // Offering nothing to a copy moves it to the present.
+        Some(self.spec.as_ref()?.profile.warming?.offer(
+            &mut self.state.warmth.lock().clone(),
+            now,
+            0,
+        ))
     }
 
     /// One for each resource that has used the rule, or one for all.
     pub(super) fn limiters(&self) -> Vec<Box<dyn Limiter>> {
         let budgets: Vec<AnyState> = self.state.budgets.lock().values().cloned().collect();
-        budgets.into_iter().map(|mut state| (self.factory.make)(&mut state)).collect()
+        budgets.into_iter().map(|mut state| self.over(&mut state)).collect()
+    }
+
+    /// Has the calls that wait for it follow its limits, or else go on.
+    pub(super) fn reload(&self, is_in_force: bool, fingerprints: &Fingerprints, now: Timestamp) {
+        let Some(spec) = &self.spec else { return };
+        let resources: Vec<Box<str>> = self.state.budgets.lock().keys().cloned().collect();
+        for resource in resources {
+            let claim = Claim::new(now, fingerprints.of_written(spec, &resource), 0);
+            self.limiter(&resource)
+                .reload(&claim, is_in_force && spec.is_enabled() && !spec.is_shadow());
+        }
     }
 
     pub(super) fn is_shadow(&self) -> bool {

@@ -6,11 +6,11 @@ use super::active::raise;
 use super::charge::{Charge, Charges};
 use super::keys::{KeyReader, Lacks};
 use super::route::{Role, Route, RouteRule};
-use crate::call::{Call, Direction};
+use crate::call::{Call, Direction, KeyValue};
 use crate::event::Event;
 use crate::matching::Spellings;
 use crate::refusal::Reason;
-use crate::rule::{Cost, MissingKey, Pattern, ValidRule};
+use crate::rule::{Cost, MissingKey, Pattern, Settle, ValidRule};
 use crate::store::Alert;
 use crate::strategy::{Caller, Claim, Commit};
 use crate::time::{Timestamp, nanos};
@@ -90,7 +90,7 @@ impl<'a, C: Call> Attempt<'a, C> {
             place,
             role: rule.role,
             claim: Claim { caller: &self.caller, ..claim },
-            setup_error: rule.lacks_host.then_some(Reason::MissingHost),
+            objection: rule.lacks_host.then_some(Reason::MissingHost),
             result: None,
         }
     }
@@ -104,7 +104,7 @@ impl<'a, C: Call> Attempt<'a, C> {
     #[inline]
     fn applies(&self, spec: &ValidRule, charge: &mut Charge<'_>) -> bool {
         let (rule, mut lacks) = (charge.rule, Lacks::default());
-        if spec.origin.is_some() || spec.via.is_some() || rule.also_counted {
+        if rule.is_conditional || rule.also_counted {
             let Some(role) = self.role(rule, spec, &mut lacks) else {
                 self.note(rule, lacks.value);
                 return false;
@@ -117,6 +117,9 @@ impl<'a, C: Call> Attempt<'a, C> {
                 self.key_reader(rule).read(&self.route.common.fingerprints, &mut lacks);
         }
         if lacks.credential && self.is_excused(rule) {
+            return false;
+        }
+        if rule.has_plans && is_wanted && !self.choose_plan(charge) {
             return false;
         }
         if spec.profile.needs_address {
@@ -144,8 +147,32 @@ impl<'a, C: Call> Attempt<'a, C> {
         // A log may lack what its server had. Lists know by themselves whether they need it.
         let is_error = !self.route.common.is_replay.load(Relaxed);
         charge.claim.requires_address = is_error;
-        charge.setup_error = charge.setup_error.or(lacks.address.then_some(Reason::MissingAddress));
+        charge.objection = charge.objection.or(lacks.address.then_some(Reason::MissingAddress));
         is_error || !lacks.address
+    }
+
+    /// Returns whether the plan leaves the rule anything to do.
+    fn choose_plan(&self, charge: &mut Charge<'_>) -> bool {
+        let (rule, key) = (&charge.rule.active, charge.claim.key);
+        let Some(plans) = &rule.plans else { return true };
+        let known = match self.key_reader(charge.rule).plan(&plans.key) {
+            KeyValue::Present(name) => plans.number(&name),
+            KeyValue::Missing | KeyValue::Ambiguous => None,
+        };
+        match known {
+            Some(Some(number)) => charge.claim.plan = number,
+            Some(None) => {
+                let ban = rule.state.bans.get().and_then(|bans| bans.time_left(key, self.now));
+                return ban.is_some() || plans.overridden.contains(&key);
+            }
+            None => {
+                _ = rule
+                    .state
+                    .unknown_plan
+                    .fetch_add((self.round == Round::Arrival).into(), Relaxed)
+            }
+        }
+        true
     }
 
     /// A CORS preflight carries no credentials. Anyone can send one, so it excuses from a budget,
@@ -172,7 +199,11 @@ impl<'a, C: Call> Attempt<'a, C> {
     /// What the rule does with this call, given who is calling and through what.
     fn role(&self, rule: &RouteRule, spec: &ValidRule, lacks: &mut Lacks) -> Option<Role> {
         let origin = self.caller.origin.as_deref();
+        if spec.has_conditions() && self.caller.address.is_some() && spec.needs_address() {
+            self.note_proxy(rule);
+        }
         let is_subject = rule.role != Role::Count
+            && (!spec.has_conditions() || self.key_reader(rule).meets(spec, lacks))
             && spec.entrance.as_deref().is_none_or(|entrance| self.came_through(entrance))
             && spec.origin.as_ref().is_none_or(|origins| match origin {
                 None if self.is_excused(rule) => false,
@@ -217,6 +248,13 @@ impl<'a, C: Call> Attempt<'a, C> {
             Some(Cost::Fixed(cost)) => *cost,
             Some(Cost::Custom(name)) => self.call.cost(Some(name)),
         };
+        if charge.rule.reserves && *spec.settle_by() != Settle::Never {
+            let size = charge.rule.limiter.size(claim).and_then(|size| u32::try_from(size).ok());
+            claim.cost = claim.cost.min(size.unwrap_or(u32::MAX));
+        }
+        if spec.profile.calendar_unit.is_some() {
+            self.route.common.wall.refresh(self.now);
+        }
         if let Some(warming) = &spec.profile.warming {
             let offered = if self.round == Round::Arrival { claim.cost } else { 0 };
             claim.warmth = warming.offer(&mut state.warmth.lock(), self.now, offered);

@@ -7,7 +7,6 @@ use smallvec::SmallVec;
 
 use super::route::{Role, RouteRule};
 use crate::refusal::{Balance, Reason, Retry};
-use crate::rule::Http;
 use crate::strategy::{Claim, Commit, Denial, Grant};
 use crate::time::Nanos;
 
@@ -20,8 +19,8 @@ pub(super) struct Charge<'a> {
     pub(super) place: u32,
     pub(super) role: Role,
     pub(super) claim: Claim<'a>,
-    /// Why the rule cannot judge the call.
-    pub(super) setup_error: Option<Reason>,
+    /// It refuses for this, whatever its limiter would say.
+    pub(super) objection: Option<Reason>,
     /// `None` while the rule has neither taken the call nor denied it.
     pub(super) result: Option<Result<Grant, Denial>>,
 }
@@ -58,26 +57,23 @@ impl Charge<'_> {
     }
 
     pub(super) fn refusal(&self) -> Option<(Reason, Retry)> {
-        match self.denial()? {
-            Denial::Refuse(reason, retry) => Some((reason, retry)),
-            Denial::Busy(reason) => Some((reason, Retry::Unknown)),
-            Denial::Fetch(_) => None,
-        }
+        self.denial()?.refusal()
     }
 
-    /// What is left of the budget, if the `RateLimit` headers tell of it.
     #[inline]
-    pub(super) fn balance(&self, http: &Http) -> Option<Balance> {
-        let is_told = http.ratelimit_headers == Some(true)
-            && self.is_enforced()
-            && self.rule.spec().is_some()
-            && self.setup_error.is_none();
+    pub(super) fn begins_ban(&self) -> bool {
+        matches!(self.denial(), Some(Denial::Ban(_)))
+    }
+
+    /// What is left of the budget, if that is any of the caller's business.
+    pub(super) fn balance(&self) -> Option<Balance> {
+        let is_told = self.is_enforced() && self.rule.spec().is_some() && self.objection.is_none();
         if is_told { self.rule.limiter.balance(&self.claim) } else { None }
     }
 
     /// Returns the wait.
     fn check(&mut self) -> Nanos {
-        let checked = match self.setup_error {
+        let checked = match self.objection {
             Some(reason) => Err(Denial::Refuse(reason, Retry::Unknown)),
             None => self.rule.limiter.check(&self.claim),
         };
@@ -89,7 +85,7 @@ impl Charge<'_> {
     #[inline]
     fn take(&mut self) {
         let (limiter, claim) = (&self.rule.limiter, &self.claim);
-        match (self.role, self.setup_error) {
+        match (self.role, self.objection) {
             (Role::Limit, None) => self.result = Some(limiter.take(claim)),
             (Role::Count, None) => {
                 self.result = Some(Ok(Grant { wait: 0, ticket: limiter.commit(claim) }))

@@ -1,12 +1,14 @@
 //! Turns a rule set into what requests run on, carrying state over from the last one.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use foldhash::HashMap;
 
-use super::active::{ActiveRule, RuleState};
+use super::active::{ActiveRule, MAX_KEYS, RuleState};
 use super::common::Common;
 use super::gates;
+use super::plans::Plans;
 use crate::event::Event;
 use crate::matching::Index;
 use crate::refusal::Label;
@@ -14,9 +16,7 @@ use crate::rule::{Cluster, Http, Key, PathPattern, RedisUrls, RuleSet, Scope, Va
 use crate::stats::Shape;
 use crate::store::cluster::{ClusterRule, Connector, Link, LinkEvents, Status};
 use crate::store::{Factory, Options};
-use crate::time::SECOND;
-
-const MAX_KEYS: u32 = 1_000_000;
+use crate::time::{SECOND, Timestamp};
 
 pub(super) struct Compiled {
     pub(super) set: Arc<RuleSet>,
@@ -92,6 +92,22 @@ impl Compiled {
         }
     }
 
+    /// Tells what these rules have left unfinished of the `new` ones: calls that wait, and gates
+    /// that are shedding.
+    pub(super) fn hand_over(&self, new: &Self, common: &Common) {
+        let (now, state_of) = (common.timeline.now(), |rule: &ActiveRule| Arc::as_ptr(&rule.state));
+        let heirs: HashMap<_, _> = new.rules.iter().map(|rule| (state_of(rule), rule)).collect();
+        for rule in &self.rules {
+            let heir = heirs.get(&state_of(rule)).copied();
+            if rule.state.waiting.load(Relaxed) > 0 {
+                heir.unwrap_or(rule).reload(heir.is_some(), &common.fingerprints, now);
+            }
+            if rule.gate.is_some() && heir.is_none() {
+                gates::end_spell(rule, common, Timestamp::NEVER, now);
+            }
+        }
+    }
+
     pub(super) fn gates(&self) -> &[Arc<ActiveRule>] {
         &self.rules[self.set.rules.len()..]
     }
@@ -139,10 +155,14 @@ fn activate(
     common: &Arc<Common>,
 ) -> ActiveRule {
     let per_resource = spec.key_parts() == [Key::Route] && !spec.is_cluster();
-    let overrides = spec
-        .overridden
-        .iter()
-        .map(|(text, strategy)| (common.fingerprints.of_written(spec.key_parts(), text), strategy));
+    let fingerprint = |text| common.fingerprints.of_written(spec, text);
+    let overrides: Vec<_> =
+        spec.overridden.iter().map(|(text, it)| (fingerprint(text), it)).collect();
+    let overridden = overrides.iter().map(|(key, _)| *key);
+    let (plans, planned) = Plans::new(spec, &mut state.plan_numbers.lock(), overridden).unzip();
+    if spec.ban.is_some() {
+        state.bans.get_or_init(Arc::default);
+    }
     let share = |connection: &Connection| ClusterRule {
         id: Arc::clone(&spec.id),
         link: Arc::clone(&connection.link),
@@ -157,17 +177,25 @@ fn activate(
             .then(|| spec.max_keys.unwrap_or(MAX_KEYS) as usize),
         is_keyed: spec.key.is_some(),
         is_shadow: spec.is_shadow(),
-        overrides: overrides.collect(),
+        overrides,
+        plans: planned.unwrap_or_default(),
+        reserves: spec.reserves(),
+        wall: Arc::clone(&common.wall),
         notify: Some(Arc::new(move |state| listeners.emit(&Event::Breaker { rule: &id, state }))),
         cluster: connection.filter(|_| spec.is_cluster()).map(share).map(Arc::new),
     };
     let (id, message) = (Arc::clone(&spec.id), spec.message.clone());
+    let public_name = spec
+        .name
+        .as_ref()
+        .map_or_else(|| format!("rule-{}", place + 1).into(), |_| Arc::clone(&id));
     ActiveRule {
         place,
-        label: Arc::new(Label { id, status: spec.status, message }),
+        label: Arc::new(Label { id, public_name, status: spec.status, message }),
         spec: Some(Arc::clone(spec)),
         gate: None,
         per_resource,
+        plans,
         factory: Factory::new(&spec.strategy, &options),
         state,
     }

@@ -13,6 +13,7 @@ use crate::call::Call;
 use crate::event::Event;
 use crate::matching::Spellings;
 use crate::refusal::{Reason, Refusal, Retry};
+use crate::rule::Period;
 use crate::stats::Counter;
 use crate::time::Timestamp;
 
@@ -46,18 +47,21 @@ pub(super) fn decide(
         (record, fetch) = (waiting.record.take(), waiting.fetch.take());
         round = if record.is_some() { Round::Start } else { Round::Fetched };
     }
-    let veto = if round == Round::Arrival { call.veto() } else { None };
+    let veto = if round == Round::Arrival {
+        call.veto().map(|it| it.styled(route.http.style()))
+    } else {
+        None
+    };
     let attempt = Attempt::new(&route, call, paths, round, now);
     let mut charges = Charges::new();
     attempt.gather(&mut charges);
     if let Some(record) = &mut record {
-        // A rule whose permit did not come in time is asked once more, with no time to wait.
         missed.into_iter().for_each(|place| record.give_back(&route, Some(place), now));
         charges.retain(|charge| !record.holds(charge.place));
         charges
             .iter_mut()
             .filter(|it| Some(it.place) == missed)
-            .for_each(|it| it.claim.deadline = now);
+            .for_each(|it| it.objection = Some(Reason::Concurrency));
     }
     if let Some(fetch) = &fetch {
         charges.iter_mut().for_each(|charge| charge.claim.answer = fetch.answer(charge));
@@ -71,8 +75,13 @@ pub(super) fn decide(
         verdict = Verdict::Refuse(place, Reason::Rate, Retry::Unknown);
     }
     if veto.is_some() || !matches!(verdict, Verdict::Fetch) {
-        for shadow in charges.iter().filter(|charge| charge.rule.is_shadow) {
-            shadow.refusal().map(|(reason, retry)| refuse(&attempt, shadow, reason, retry));
+        for charge in &charges {
+            if charge.begins_ban() {
+                announce_ban(&attempt, charge);
+            }
+            if let Some((reason, retry)) = charge.refusal().filter(|_| charge.rule.is_shadow) {
+                refuse(&attempt, charge, reason, retry);
+            }
         }
     }
 
@@ -80,7 +89,7 @@ pub(super) fn decide(
         (Verdict::Refuse(place, reason, retry), veto)
             if veto.as_ref().is_none_or(|veto| retry > veto.retry()) =>
         {
-            record.iter_mut().for_each(|record| record.give_back(&route, None, now));
+            record.iter_mut().for_each(|record| record.abandon(&route, true, now));
             return Decision::Refuse(refuse(&attempt, &charges[place], reason, retry));
         }
         (_, Some(veto)) => {
@@ -120,7 +129,7 @@ fn refuse(
     let is_news = is_gate && gates::begins_shedding(&rule.active, now);
     if !rule.active.key_parts().is_empty() && !reason.is_setup_error() {
         let key = if is_gate { attempt.client(rule) } else { charge.claim.key };
-        let mask = (!route.common.is_replay.load(Relaxed)).then_some((key >> 24) as u16);
+        let mask = route.common.mask(key);
         state.top_keys.count(key, || attempt.key_reader(rule).describe(mask));
     }
     if rule.spec().is_some_and(|it| it.needs_address()) {
@@ -134,9 +143,20 @@ fn refuse(
         gates::announce(&rule.active, true, &route.common, now);
     }
     let reason = if is_gate { Reason::Overload } else { reason };
-    let refusal = Refusal::new(Arc::clone(label), reason, retry, charge.balance(&route.http));
+    let refusal =
+        Refusal::new(Arc::clone(label), reason, retry, charge.balance()).styled(route.http.style());
     announce(route, &refusal, rule.is_shadow, now);
     refusal
+}
+
+#[cold]
+fn announce_ban(attempt: &Attempt<'_, impl Call>, Charge { rule, claim, .. }: &Charge<'_>) {
+    let (common, active) = (&attempt.route.common, &rule.active);
+    let key = attempt.key_reader(rule).describe(common.mask(claim.key));
+    active.state.bans.get().into_iter().for_each(|bans| bans.note(claim.key, key.clone()));
+    let time = rule.spec().and_then(|spec| spec.ban).map(Period::duration).unwrap_or_default();
+    let event = Event::Banned { rule: &active.label.id, key: &key, time, shadow: rule.is_shadow };
+    common.events.emit(&event, attempt.now);
 }
 
 fn announce(route: &Route, refusal: &Refusal, shadow: bool, now: Timestamp) {

@@ -2,13 +2,20 @@
 
 use std::cell::RefCell;
 use std::sync::Arc;
+use std::time::Duration;
+
+use http::HeaderMap;
 
 use super::charge::Charge;
-use super::route::{Ending, Route};
+use super::reservations::{Meter, Reservations};
+use super::route::{Ending, Route, Taken};
 use crate::refusal::Balance;
+use crate::response::ratelimit;
+use crate::rule::Reply;
 use crate::stats::Counter;
-use crate::strategy::{Interest, Outcome, Progress};
-use crate::time::Timestamp;
+use crate::strategy::{Change, Claim, Interest, Outcome, Progress};
+use crate::style::RateLimitHeaders;
+use crate::time::{Timestamp, nanos};
 
 const MOST_SPARES: usize = 1024;
 
@@ -36,23 +43,24 @@ pub(super) struct Record {
     is_answered: bool,
     outcome: Outcome,
     holds: Vec<Hold>,
+    /// Made when a call first needs it.
+    reservations: Option<Box<Reservations>>,
+    /// By the rules' public names, with the least left first.
     balances: Vec<(Arc<str>, Balance)>,
 }
 
 /// A rule that wants to hear how the call goes on.
 struct Hold {
-    place: usize,
-    key: u64,
-    cost: u32,
-    ticket: Timestamp,
+    taken: Taken,
     interest: Interest,
 }
 
 impl Hold {
     fn tell(&mut self, route: &Route, progress: Progress, now: Timestamp) {
         if self.interest.covers(progress) {
-            let claim = route.claim(now, self.key, self.cost);
-            self.interest = route.rules[self.place].limiter.observe(&claim, self.ticket, progress);
+            let (limiter, claim) =
+                (&route.rules[self.taken.place].limiter, route.claim_of(&self.taken, now));
+            self.interest = limiter.observe(&claim, self.taken.ticket, progress);
         }
     }
 }
@@ -69,13 +77,22 @@ impl Record {
         let mut record = earlier.or_else(spare).unwrap_or_default();
         for charge @ Charge { rule, place, claim, .. } in charges {
             let Some(grant) = charge.grant() else { continue };
-            let (place, key, cost, interest) =
-                (*place as usize, claim.key, claim.cost, rule.interest);
-            if interest != Interest::Nothing {
-                record.holds.push(Hold { place, key, cost, ticket: grant.ticket, interest });
+            let Claim { key, cost, plan, .. } = *claim;
+            let taken = Taken { place: *place as usize, key, cost, plan, ticket: grant.ticket };
+            if rule.interest != Interest::Nothing {
+                record.holds.push(Hold { taken, interest: rule.interest });
             }
-            if let Some(balance) = charge.balance(&route.http) {
-                record.balances.push((Arc::clone(&rule.active.label.id), balance));
+            if rule.reserves {
+                record.reservations.get_or_insert_default().add(taken, route);
+            }
+            if route.http.style().headers != RateLimitHeaders::Off
+                && let Some(balance) = charge.balance()
+            {
+                let place =
+                    record.balances.partition_point(|it| it.1.remaining <= balance.remaining);
+                record
+                    .balances
+                    .insert(place, (Arc::clone(&rule.active.label.public_name), balance));
             }
         }
         record
@@ -83,15 +100,31 @@ impl Record {
 
     /// Whether the rule at this place in the route has taken the call.
     pub(super) fn holds(&self, place: u32) -> bool {
-        self.holds.iter().any(|hold| hold.place == place as usize)
+        self.holds.iter().any(|hold| hold.taken.place == place as usize)
     }
 
     /// For a call that has not started: gives back its permit of one rule, or of all.
     pub(super) fn give_back(&mut self, route: &Route, only: Option<u32>, now: Timestamp) {
-        let is_meant = |hold: &mut Hold| only.is_none_or(|place| hold.place == place as usize);
-        for Hold { place, key, cost, ticket, .. } in self.holds.extract_if(.., is_meant) {
-            route.rules[place].limiter.undo(&route.claim(now, key, cost), ticket);
+        let is_meant =
+            |hold: &mut Hold| only.is_none_or(|place| hold.taken.place == place as usize);
+        for Hold { taken, .. } in self.holds.extract_if(.., is_meant) {
+            route.rules[taken.place].limiter.undo(&route.claim_of(&taken, now), taken.ticket);
         }
+    }
+
+    /// For a call that will not start after all, since a rule has refused it or its caller has left.
+    pub(super) fn abandon(&mut self, route: &Route, is_refused: bool, now: Timestamp) {
+        self.give_back(route, None, now);
+        match self.open_reservations() {
+            Some(open) if is_refused => open.refund(route, now),
+            Some(open) => open.settle(route, Outcome::Cancelled, now),
+            None => {}
+        }
+    }
+
+    #[inline]
+    fn open_reservations(&mut self) -> Option<&mut Reservations> {
+        self.reservations.as_deref_mut().filter(|it| !it.is_empty())
     }
 
     #[inline]
@@ -119,6 +152,7 @@ impl Record {
         };
         if std::thread::panicking() {
             self.outcome = Outcome::Failure;
+            self.open_reservations().into_iter().for_each(|open| open.reply = None);
         }
         if self.outcome != Outcome::Cancelled {
             self.answer(Some(now));
@@ -132,6 +166,8 @@ impl Record {
             Progress::Dropped { after: route.common.timeline.elapsed(self.started, now), slowest }
         };
         self.holds.iter_mut().for_each(|hold| hold.tell(&route, progress, now));
+        let outcome = self.outcome;
+        self.open_reservations().into_iter().for_each(|open| open.settle(&route, outcome, now));
         route.recorder.at(now).count(match self.outcome {
             Outcome::Success | Outcome::Unreported => Counter::Succeeded,
             Outcome::Failure => Counter::Failed,
@@ -182,8 +218,14 @@ impl Entry {
     /// connections, the call has ended well.
     pub fn upgraded(&mut self) {
         self.answered(false);
-        let Some(Record { route: Some(route), holds, .. }) = self.0.as_deref_mut() else { return };
-        let is_over = |hold: &mut Hold| !route.rules[hold.place].holds_connections();
+        let Some(Record { route: Some(route), holds, reservations, .. }) = self.0.as_deref_mut()
+        else {
+            return;
+        };
+        reservations
+            .iter_mut()
+            .for_each(|it| it.settle(route, Outcome::Success, route.common.timeline.now()));
+        let is_over = |hold: &mut Hold| !route.rules[hold.taken.place].holds_connections();
         for mut hold in holds.extract_if(.., is_over) {
             hold.tell(route, Progress::Ended(Outcome::Success), route.common.timeline.now());
         }
@@ -200,10 +242,74 @@ impl Entry {
         self.0.iter().flat_map(|record| &record.route).for_each(|route| route.learn(path));
     }
 
-    /// What is left of each rule's budget, if the `RateLimit` headers are on.
+    /// Adds the headers that `ratelimit_headers` asks for.
     #[inline]
-    pub fn balances(&self) -> &[(Arc<str>, Balance)] {
-        self.0.as_ref().map_or(&[], |record| &record.balances)
+    pub fn add_ratelimit_headers(&self, headers: &mut HeaderMap) {
+        if let Some(Record { route: Some(route), balances, .. }) = self.0.as_deref()
+            && !balances.is_empty()
+        {
+            ratelimit::add_headers(route.http.style().headers, balances, headers);
+        }
+    }
+
+    /// The partner asks for no calls for this long.
+    pub fn pause(&self, time: Duration) {
+        let Some(Record { route: Some(route), holds, .. }) = self.0.as_deref() else { return };
+        for Hold { taken, .. } in holds.iter().filter(|hold| hold.interest == Interest::Pause) {
+            let claim = route.claim_of(taken, route.common.timeline.now());
+            route.rules[taken.place].limiter.change(&claim, Change::Pause(nanos(time)));
+        }
+    }
+}
+
+/// What rules that settle need to know. Each does nothing for a call that has reserved nothing.
+impl Entry {
+    #[inline]
+    fn reservations(&mut self) -> Option<&mut Reservations> {
+        self.0.as_mut()?.open_reservations()
+    }
+
+    /// The call's answer. Without one, no `count_if` refunds it.
+    #[inline]
+    pub fn replied(&mut self, reply: Reply) {
+        self.reservations().into_iter().for_each(|it| it.reply = Some(reply));
+    }
+
+    /// The body has failed, whatever the head said.
+    pub fn body_failed(&mut self) {
+        let reply = self.reservations().and_then(|it| it.reply.as_mut());
+        reply.into_iter().for_each(|reply| reply.has_failed = true);
+    }
+
+    /// `field` reads the response's headers, or its trailers.
+    pub fn hear_fields<'a>(&mut self, field: impl Fn(&str) -> Option<&'a str>) {
+        if let Some(Record { route: Some(route), reservations: Some(reservations), .. }) =
+            self.0.as_deref_mut()
+        {
+            reservations.hear_fields(route, field);
+        }
+    }
+
+    /// So many more bytes of the body have gone out.
+    #[inline]
+    pub fn sent(&mut self, bytes: u64) {
+        self.reservations().into_iter().for_each(|it| it.sent = it.sent.saturating_add(bytes));
+    }
+
+    /// The body has this length, and is as good as sent.
+    pub fn promised(&mut self, bytes: u64) {
+        self.reservations().into_iter().for_each(|it| it.promised = bytes);
+    }
+
+    /// Where the call's real cost goes, if a rule asks the handler for it.
+    pub fn meter(&self) -> Option<&Meter> {
+        let reservations = self.0.as_ref()?.reservations.as_ref()?;
+        reservations.meter.as_ref().filter(|_| !reservations.is_empty())
+    }
+
+    /// Reads another entry's meter in place of its own.
+    pub fn share_meter(&mut self, meter: Meter) {
+        self.reservations().into_iter().for_each(|it| it.meter = Some(meter.clone()));
     }
 }
 

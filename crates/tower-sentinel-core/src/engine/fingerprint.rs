@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, Hasher, RandomState};
 
 use crate::address::{Client, Network};
 use crate::call::KeyValue;
-use crate::rule::Key;
+use crate::rule::{Key, ValidRule, fold};
 
 /// One part of one call's key.
 pub(super) enum Part<'a> {
@@ -43,11 +43,16 @@ impl Fingerprints {
     }
 
     /// The fingerprint of a key as `overrides` spells it.
-    pub(super) fn of_written(&self, keys: &[Key], text: &str) -> u64 {
+    pub(super) fn of_written(&self, rule: &ValidRule, text: &str) -> u64 {
+        let keys = rule.key_parts();
         keys.iter().zip(text.splitn(keys.len(), '|')).fold(0, |so_far, (key, text)| {
             let part = match (key, text.parse::<Network>()) {
                 (Key::Ip, Ok(network)) => Part::Address(network.0.addr().into()),
-                _ => Part::Value(KeyValue::Present(key.canonical(text.as_bytes().into()))),
+                _ => {
+                    let value = key.canonical(text.as_bytes().into());
+                    let folds = rule.fold_keys == Some(true);
+                    Part::Value(KeyValue::Present(if folds { fold(value) } else { value }))
+                }
             };
             self.extend(so_far, &part)
         })

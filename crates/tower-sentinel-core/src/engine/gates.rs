@@ -60,10 +60,11 @@ pub(super) fn build(
         let (fair_by, is_shadow) = (settings.client_key().into(), settings.shadow == Some(true));
         Arc::new(ActiveRule {
             place,
-            label: Arc::new(Label { id, status: None, message: None }),
+            label: Arc::new(Label::plain(id)),
             spec: None,
             gate: Some(Gate { fair_by, is_shadow, explain }),
             per_resource: name == "downstream",
+            plans: None,
             factory,
             state: before.map(|gate| Arc::clone(&gate.state)).unwrap_or_default(),
         })
@@ -81,9 +82,9 @@ pub(super) fn begins_shedding(gate: &ActiveRule, now: Timestamp) -> bool {
     is_new
 }
 
-/// Announces the end of a spell, once the gate has been quiet for a second.
-pub(super) fn check_quiet(gate: &ActiveRule, common: &Common, now: Timestamp) {
-    let end = |until: u64| (until != 0 && until <= now.0).then_some(0);
+/// Announces the end of a spell, if the gate will have been quiet for a second `by` then.
+pub(super) fn end_spell(gate: &ActiveRule, common: &Common, by: Timestamp, now: Timestamp) {
+    let end = |until: u64| (until != 0 && until <= by.0).then_some(0);
     if gate.state.shedding_until.fetch_update(Relaxed, Relaxed, end).is_ok() {
         announce(gate, false, common, now);
     }
@@ -94,7 +95,10 @@ pub(super) fn announce(gate: &ActiveRule, shedding: bool, common: &Common, now: 
         rule: &gate.label.id,
         shedding,
         shadow: gate.is_shadow(),
-        evidence: &gate.evidence(&common.pressure.report()).unwrap_or_default(),
+        evidence: &gate
+            .evidence(&common.pressure.report())
+            .filter(|_| shedding)
+            .unwrap_or_default(),
         resources: &gate.state.top_resources.report(),
         clients: &gate.state.top_keys.report(),
     };

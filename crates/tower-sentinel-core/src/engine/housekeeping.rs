@@ -27,9 +27,10 @@ impl Housekeeping {
     #[cold]
     pub(super) fn run(&self, compiled: &Compiled, common: &Common, now: Timestamp) {
         if let Some(turn) = self.rounds.fetch_add(1, Relaxed).checked_rem(compiled.keyed.len()) {
+            common.wall.refresh(now);
             let limiters = compiled.rules[compiled.keyed[turn]].limiters();
             limiters.iter().for_each(|limiter| limiter.tidy(now));
         }
-        compiled.gates().iter().for_each(|gate| gates::check_quiet(gate, common, now));
+        compiled.gates().iter().for_each(|gate| gates::end_spell(gate, common, now, now));
     }
 }

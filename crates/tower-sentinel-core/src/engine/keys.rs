@@ -5,9 +5,10 @@ use std::borrow::Cow;
 use super::active::ActiveRule;
 use super::fingerprint::{Fingerprints, Part};
 use super::route::Route;
+use crate::address::Client;
 use crate::call::{Call, KeyValue, Target};
 use crate::matching::Spellings;
-use crate::rule::{Key, MissingKey, PathPattern, Segment, decode, segments};
+use crate::rule::{Key, MissingKey, PathPattern, Segment, decode, fold, segments};
 use crate::strategy::Caller;
 
 const SHOWN_CHARS: usize = 80;
@@ -50,11 +51,30 @@ impl<'a, C: Call> KeyReader<'a, C> {
         let address = || self.caller.address.or_else(|| self.call.ip(&self.route.http));
         match matches!(key, Key::Ip).then(address).flatten() {
             Some(address) => Part::Address(address.into()),
-            None => Part::Value(self.value(key)),
+            None => Part::Value(match self.value(key) {
+                KeyValue::Present(value) if self.folds() => KeyValue::Present(fold(value)),
+                other => other,
+            }),
         }
     }
 
-    fn value(&self, key: &Key) -> KeyValue<'a> {
+    #[inline]
+    fn folds(&self) -> bool {
+        !self.is_verbatim && self.rule.spec.as_ref().is_some_and(|it| it.fold_keys == Some(true))
+    }
+
+    /// The name of the call's plan.
+    #[inline]
+    pub(super) fn plan(&self, key: &Key) -> KeyValue<'a> {
+        match self.caller.address.filter(|_| *key == Key::Ip) {
+            Some(address) => {
+                KeyValue::Present(Client::from(address).to_string().into_bytes().into())
+            }
+            None => self.value(key),
+        }
+    }
+
+    pub(super) fn value(&self, key: &Key) -> KeyValue<'a> {
         let call = self.call;
         match key {
             Key::Ip => KeyValue::Missing,
@@ -158,13 +178,7 @@ impl<'a, C: Call> KeyReader<'a, C> {
 
     /// The key for people to read. With a `mask`, what may be secret is replaced by that tag.
     pub(super) fn describe(&self, mask: Option<u16>) -> String {
-        self.text(|key, value| match mask.filter(|_| key.may_be_secret()) {
-            Some(tag) => {
-                let kept = value.chars().nth(MASK.1 - 1).map_or(0, |_| MASK.0);
-                format!("{}…{tag:04x}", value.chars().take(kept).collect::<String>())
-            }
-            None => value.chars().take(SHOWN_CHARS).collect(),
-        })
+        self.text(|key, value| show(key, value, mask))
     }
 
     /// The key in a spelling that is the same on every node, and differs for different keys. Redis
@@ -184,6 +198,22 @@ impl<'a, C: Call> KeyReader<'a, C> {
         }
         encoded
     }
+}
+
+fn show(key: &Key, value: &str, mask: Option<u16>) -> String {
+    match mask.filter(|_| key.may_be_secret()) {
+        Some(tag) => {
+            let kept = value.chars().nth(MASK.1 - 1).map_or(0, |_| MASK.0);
+            format!("{}…{tag:04x}", value.chars().take(kept).collect::<String>())
+        }
+        None => value.chars().take(SHOWN_CHARS).collect(),
+    }
+}
+
+/// Like [`KeyReader::describe`], for a key as `overrides` spells it.
+pub(super) fn describe_written(keys: &[Key], text: &str, mask: Option<u16>) -> String {
+    let parts = keys.iter().zip(text.splitn(keys.len(), '|'));
+    parts.map(|(key, value)| show(key, value, mask)).collect::<Vec<_>>().join("|")
 }
 
 /// The place of the `number`th of `count` things; negative numbers count from the end.

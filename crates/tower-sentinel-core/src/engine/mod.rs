@@ -2,10 +2,12 @@
 
 mod active;
 mod attempt;
+mod budget;
 mod cache;
 mod charge;
 mod common;
 mod compile;
+mod conditions;
 mod decide;
 mod entry;
 mod fingerprint;
@@ -14,7 +16,9 @@ mod housekeeping;
 mod keys;
 mod lookup;
 mod naming;
+mod plans;
 mod report;
+mod reservations;
 mod route;
 mod waiting;
 
@@ -22,8 +26,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+pub use budget::{BudgetError, Holder};
 pub use decide::Decision;
 pub use entry::Entry;
+pub use reservations::Meter;
 pub use route::Ending;
 pub use waiting::Waiting;
 
@@ -137,15 +143,21 @@ impl Engine {
 
     /// Replaces the rules at once. Those that keep their identity keep their state.
     pub fn replace(&self, rules: impl Into<Arc<RuleSet>>) {
+        self.replace_and_then(rules, || ());
+    }
+
+    /// Like [`replace`](Self::replace), where `unlock` runs before any listener or waiting call is told.
+    pub fn replace_and_then(&self, rules: impl Into<Arc<RuleSet>>, unlock: impl FnOnce()) {
         let (rules, mut admin) = (rules.into(), self.admin.lock());
+        let old = self.compiled();
         self.install(rules, &admin);
         admin.reloads.applied += 1;
         admin.reloads.error = None;
-    }
-
-    /// Tells listeners of a [`replace`](Self::replace), once the caller holds no lock they may need.
-    pub fn announce_reload(&self) {
-        self.common.emit(&Event::Reloaded { rules: self.rules().rules.len() });
+        drop(admin);
+        unlock();
+        let new = self.compiled();
+        old.hand_over(&new, &self.common);
+        self.common.emit(&Event::Reloaded { rules: new.set.rules.len() });
     }
 
     /// Records that new rules could not be loaded.

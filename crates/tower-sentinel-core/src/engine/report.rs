@@ -14,7 +14,7 @@ pub(super) fn of_rule(rule: &ActiveRule, overload: &OverloadStats, now: Timestam
     let limiters = spec.map(|_| rule.limiters()).unwrap_or_default();
     let is_breaker = spec.is_some_and(|spec| matches!(spec.strategy, Strategy::Breaker(_)));
     let breakers = limiters.iter().filter_map(|limiter| limiter.breaker_state(now));
-    let warming = spec.and_then(|spec| spec.profile.warming);
+    let (bans, banned) = state.bans.get().map(|bans| bans.report(now)).unwrap_or_default();
     let shedding = now.0 < state.shedding_until.load(Relaxed);
     RuleStats {
         id: Arc::clone(&rule.label.id),
@@ -27,12 +27,15 @@ pub(super) fn of_rule(rule: &ActiveRule, overload: &OverloadStats, now: Timestam
         waiting: state.waiting.load(Relaxed),
         keys: limiters.iter().map(|limiter| limiter.keys() + usize::from(rule.per_resource)).sum(),
         breaker: breakers.max().or(is_breaker.then_some(BreakerState::Closed)),
-        // Offering nothing to a copy moves it to the present.
-        warmth: warming.map(|warming| warming.offer(&mut state.warmth.lock().clone(), now, 0)),
+        warmth: rule.warmth(now),
         shedding,
         missing_address: state.missing_address.load(Relaxed),
         untrusted_proxy: state.untrusted_proxy.load(Relaxed),
         missing_key: state.missing_key.load(Relaxed),
+        unknown_plan: state.unknown_plan.load(Relaxed),
+        unsettled: state.unsettled.load(Relaxed),
+        bans,
+        banned,
         top_keys: state.top_keys.report(),
         top_resources: state.top_resources.report(),
         evidence: rule.evidence(overload).filter(|_| shedding),

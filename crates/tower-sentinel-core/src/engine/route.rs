@@ -9,10 +9,10 @@ use super::naming;
 use crate::call::{Direction, Target};
 use crate::matching::Purpose;
 use crate::priority::Priority;
-use crate::rule::{Http, Key, Method, PathPattern, ValidRule};
+use crate::rule::{Http, Key, Method, PathPattern, Settle, ValidRule};
 use crate::stats::{MAX_NAME_BYTES, NameSource, Recorder, SHARED_NAME};
 use crate::store::Limiter;
-use crate::strategy::{Claim, Commit, Interest};
+use crate::strategy::{Claim, Commit, Interest, Reach};
 use crate::thread;
 use crate::time::Timestamp;
 
@@ -29,6 +29,12 @@ pub struct Ending {
     pub is_unnamed: bool,
     /// Let the calls that are made while serving it know that they are.
     pub is_entrance: bool,
+    /// Tell of its reply, fields and bytes, since a rule settles by them.
+    pub settles: bool,
+    /// Give the handler its [meter](crate::Entry::meter).
+    pub asks_handler: bool,
+    /// Tell of a `Retry-After`.
+    pub obeys_retry_after: bool,
 }
 
 /// What a rule does with a call.
@@ -57,8 +63,22 @@ pub(super) struct RouteRule {
     pub(super) lacks_host: bool,
     pub(super) commit: Commit,
     pub(super) interest: Interest,
+    pub(super) reserves: bool,
+    /// Copies of what most rules lack, so that their calls need not reach for it.
+    pub(super) is_conditional: bool,
+    pub(super) has_plans: bool,
     pub(super) is_shadow: bool,
     pub(super) is_cluster: bool,
+}
+
+/// What one rule has taken of a call.
+#[derive(Clone, Copy)]
+pub(super) struct Taken {
+    pub(super) place: usize,
+    pub(super) key: u64,
+    pub(super) cost: u32,
+    pub(super) plan: u8,
+    pub(super) ticket: Timestamp,
 }
 
 /// Entries own the route of the thread that admitted them, so its count is seldom contended. It
@@ -112,6 +132,13 @@ impl Route {
         if is_inbound && priority != Some(Priority::Never) {
             roles.extend(compiled.gates().iter().map(|gate| (gate.place, Role::Limit, false)));
         }
+        roles.retain(|(place, ..)| {
+            match compiled.rules[*place].spec.as_ref().map(|it| it.profile.reach) {
+                Some(Reach::Outbound) => !is_inbound,
+                Some(Reach::HandMade) => target.direction == Direction::Internal,
+                Some(Reach::All) | None => true,
+            }
+        });
         roles.sort_unstable();
         let mut rules: Vec<RouteRule> = Vec::with_capacity(roles.len());
         for (place, role, lacks_host) in roles {
@@ -147,13 +174,17 @@ impl Route {
             needs_address: any(ValidRule::needs_address),
             ending: Ending {
                 with_body: target.grpc
+                    || any(|spec| matches!(spec.settle_by(), Settle::Header(_)))
                     || rules
                         .iter()
-                        .any(|rule| !matches!(rule.interest, Interest::Nothing | Interest::Work)),
+                        .any(|it| matches!(it.interest, Interest::Everything | Interest::End)),
                 with_connection: rules.iter().any(RouteRule::holds_connections),
                 is_grpc: target.grpc,
                 is_unnamed: target.grpc && target.name.is_none() && !is_literal,
                 is_entrance,
+                settles: any(ValidRule::reserves),
+                asks_handler: any(|spec| *spec.settle_by() == Settle::Handler),
+                obeys_retry_after: rules.iter().any(|rule| rule.interest == Interest::Pause),
             },
             rules: rules.into(),
             is_constant: is_inbound
@@ -187,6 +218,11 @@ impl Route {
         Claim { thread: self.thread as u32, priority: self.priority, ..Claim::new(now, key, cost) }
     }
 
+    #[inline]
+    pub(super) fn claim_of(&self, taken: &Taken, now: Timestamp) -> Claim<'static> {
+        Claim { plan: taken.plan, ..self.claim(now, taken.key, taken.cost) }
+    }
+
     /// Whether a gRPC path could be a method's name. With braces it would pass for a template.
     pub(super) fn may_learn(path: &str) -> bool {
         path.len() <= MAX_NAME_BYTES && memchr::memchr2(b'{', b'}', path.as_bytes()).is_none()
@@ -206,20 +242,24 @@ impl RouteRule {
         let parts = spec.map_or(&[][..], ValidRule::key_parts);
         let is_fixed =
             matches!(parts, [] | [Key::Route]) && spec.is_none_or(|spec| spec.key_filter.is_none());
-        let is_conditional = spec.is_some_and(|spec| spec.origin.is_some() || spec.via.is_some());
+        let is_conditional = spec.is_some_and(ValidRule::is_conditional);
         if role != Role::Count && !is_conditional {
             raise(&active.state.matched);
         }
         Self {
             limiter: active.limiter(resource),
             active: Arc::clone(active),
-            fixed_key: is_fixed.then(|| common.fingerprints.of_written(parts, resource)),
+            fixed_key: is_fixed
+                .then(|| spec.map_or(0, |it| common.fingerprints.of_written(it, resource))),
             role: if commit == Commit::Never { Role::Check } else { role },
             also_counted: false,
             lacks_route: resource == SHARED_NAME && parts.contains(&Key::Route),
             lacks_host: false,
             commit,
             interest: active.factory.interest,
+            reserves: spec.is_some_and(ValidRule::reserves),
+            is_conditional,
+            has_plans: active.plans.is_some(),
             is_shadow: active.is_shadow(),
             is_cluster: spec.is_some_and(ValidRule::is_cluster),
         }

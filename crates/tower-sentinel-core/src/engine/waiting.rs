@@ -118,7 +118,7 @@ impl Drop for Waiting {
                 rule.limiter.undo(&route.claim(now, *key, *cost), *ticket);
             }
         }
-        self.record.iter_mut().for_each(|record| record.give_back(route, None, now));
+        self.record.iter_mut().for_each(|record| record.abandon(route, false, now));
         if self.record.is_some() || self.fetch.is_some() {
             route.recorder.at(now).count(Counter::Abandoned);
         }

@@ -20,11 +20,16 @@ pub(super) fn describe(rule: &ValidRule) -> Arc<str> {
         }
     };
     append("/", rule.profile.period.as_ref().map(|part| part as _));
+    append("/", rule.profile.calendar_unit.as_ref().map(|part| part as _));
     append(" by ", rule.key.as_ref().map(|part| part as _));
     append(" matching ", rule.only_keys.as_ref().map(|part| part as _));
     append(" from ", rule.origin.as_ref().map(|part| part as _));
     append(" counting ", rule.counted.as_ref().map(|part| part as _));
     append(" via ", rule.entrance.as_ref().map(|part| part as _));
+    // Their values may be secrets, and an identity is shown in logs and metrics.
+    for (label, conditions) in [(" when ", &rule.when), (" unless ", &rule.unless)] {
+        conditions.iter().flat_map(|it| it.keys()).for_each(|key| append(label, Some(key)));
+    }
     text.into()
 }
 

@@ -67,6 +67,20 @@ impl Key {
     }
 }
 
+/// One spelling for all that differ in letter case, surrounding spaces, or a number's leading zeros.
+pub(crate) fn fold(value: Cow<'_, [u8]>) -> Cow<'_, [u8]> {
+    let is_folded = |byte: &u8| byte.is_ascii_graphic() && !byte.is_ascii_uppercase();
+    if value.iter().all(is_folded) && !matches!(*value, [b'0' | b'+', _, ..]) {
+        return value;
+    }
+    // By way of capitals, since ß and ss, or ς and σ, have the same ones.
+    let text = String::from_utf8_lossy(&value).trim().to_lowercase().to_uppercase().to_lowercase();
+    let digits = text.strip_prefix('+').unwrap_or(&text);
+    let is_number = !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit());
+    let number = Some(digits.trim_start_matches('0')).filter(|it| !it.is_empty()).unwrap_or("0");
+    if is_number { number } else { &text }.as_bytes().to_vec().into()
+}
+
 pub(super) fn is_header_name(name: &str) -> bool {
     !name.is_empty()
         && name

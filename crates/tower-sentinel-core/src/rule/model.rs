@@ -1,12 +1,17 @@
 //! One rule, as written.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use super::audience::Origins;
+use super::conditions::Conditions;
 use super::key::{Cost, Keys, MissingKey};
 use super::pattern::Resource;
+use super::plans::Plan;
 use super::settings::OnOutage;
+use super::settling::{Answers, Settle};
 use crate::strategy::{Override, Strategy, with_strategies};
+use crate::value::Period;
 use crate::value::text::{BadValue, Form, NoTable, as_form, bad, schema, section};
 
 macro_rules! rule {
@@ -23,8 +28,14 @@ macro_rules! rule {
                     name: String,
                     /// Whom it applies to. By default everyone.
                     origin: Origins,
+                    /// It applies only to calls that have one of these values for each of these keys.
+                    when: Conditions,
+                    /// It does not apply to calls that have one of these values for each of these keys.
+                    unless: Conditions,
                     /// Gives each value of this key its own budget.
                     key: Keys,
+                    /// Takes "Ann" and "ann", or 42 and 042, for one key.
+                    fold_keys: bool as bool,
                     /// What becomes of calls that lack the key: "share" by default, but a missing
                     /// address is an error unless this is written out.
                     missing_key: MissingKey,
@@ -35,8 +46,20 @@ macro_rules! rule {
                     $(#[doc = $doc] $field: crate::strategy::$field::$type,)+
                     /// Other limits for named keys. The parts of a combined key are joined by "|".
                     overrides: BTreeMap<String, Override>,
+                    /// The key whose value names each call's plan.
+                    plan: Keys,
+                    /// Other limits for each plan, or "unlimited".
+                    plans: BTreeMap<String, Plan>,
                     /// What each call takes from the budget: 1 by default.
                     cost: Cost,
+                    /// Makes `cost` an estimate. The real cost comes from the handler (true), "header:NAME" or "bytes".
+                    settle: Settle,
+                    /// Only calls with these answers count. Others are refunded.
+                    count_if: Answers,
+                    /// A call with one of these answers clears its key's count.
+                    reset_if: Answers,
+                    /// A key that this rule refuses stays refused for so long.
+                    ban: Period as Duration,
                     /// Holds the limit against this pattern's traffic, in place of the resource's own.
                     counts: Resource,
                     /// Applies only to calls made while serving this pattern.
@@ -73,6 +96,13 @@ impl Rule {
     #[must_use]
     pub fn override_for(mut self, key: impl Into<String>, limits: Override) -> Self {
         self.overrides.get_or_insert_default().insert(key.into(), limits);
+        self
+    }
+
+    /// Adds one entry to `plans`.
+    #[must_use]
+    pub fn plan_called(mut self, name: impl Into<String>, limits: impl Into<Plan>) -> Self {
+        self.plans.get_or_insert_default().insert(name.into(), limits.into());
         self
     }
 }

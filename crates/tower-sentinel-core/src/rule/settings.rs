@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::audience::TrustedProxies;
 use super::key::{FairBy, Key};
+use crate::style::{RateLimitHeaders, RefusalFormat, Style};
 use crate::time::{MILLISECOND, Nanos, SECOND};
 use crate::value::text::{BadValue, Form, NoTable, as_form, keywords, schema, section};
 use crate::value::{Period, Rate};
@@ -21,8 +22,10 @@ section! {
             client_ip_header: String,
             /// The header in which they give the origin.
             origin_header: String,
-            /// Adds the IETF RateLimit and RateLimit-Policy headers to responses.
-            ratelimit_headers: bool as bool,
+            /// Tells callers what is left: true for the IETF's headers, "x-ratelimit", or "both".
+            ratelimit_headers: RateLimitHeaders,
+            /// The body of a refusal: "text" by default, or "json" for RFC 9457's problem details.
+            refusal_format: RefusalFormat,
         }
         lists {
             /// If there are any, only these paths are covered.
@@ -32,6 +35,14 @@ section! {
             /// Route templates, where no router supplies them.
             routes,
         }
+    }
+}
+
+impl Http {
+    #[inline]
+    pub(crate) fn style(&self) -> Style {
+        let headers = self.ratelimit_headers.unwrap_or_default();
+        Style { headers, format: self.refusal_format.unwrap_or_default() }
     }
 }
 

@@ -3,12 +3,14 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
-use super::key::{Cost, Key};
+use super::conditions::{Condition, Conditions};
+use super::key::{Cost, Key, fold};
 use super::model::{Rule, Scope};
 use super::pattern::{Pattern, Resource};
+use super::plans::Plan;
 use super::regex::Regex;
 use crate::address::Network;
-use crate::strategy::{Profile, Strategy};
+use crate::strategy::{Override, Profile, Strategy};
 use crate::value::at;
 use crate::value::text::{Invalid, require};
 
@@ -33,6 +35,11 @@ pub struct ValidRule {
     pub strategy: Strategy,
     pub(crate) profile: Profile,
     pub(crate) overridden: Vec<(String, Strategy)>,
+    /// Each plan's limits. `None` is unlimited.
+    pub planned: Vec<(String, Option<Strategy>)>,
+    /// Its `when` and `unless`.
+    pub(crate) required: Vec<Condition>,
+    pub(crate) exempt: Vec<Condition>,
     pub(crate) key_filter: Option<Regex>,
 }
 
@@ -52,13 +59,34 @@ impl ValidRule {
         let parse = |field, resource: &Option<Resource>| {
             at(field, resource.as_ref().map(|it| Pattern::parse(it).map(Box::new)).transpose())
         };
+        let compile = |field, written: &Option<Conditions>| {
+            written.as_ref().map_or(Ok(Vec::new()), |it| it.compile(field))
+        };
+        // Checked first, since each would copy the lists.
+        for (field, is_set) in
+            [("overrides", rule.overrides.is_some()), ("plans", rule.plans.is_some())]
+        {
+            require!(!is_set || rule.access.is_none() => field, "an access rule has no limits to override");
+        }
+        let overridden = rule.overrides.iter().flatten().map(|(key, fields)| {
+            Ok((key.clone(), changed(&strategy, fields, ["overrides", key])?))
+        });
+        let planned = rule.plans.iter().flatten().map(|(name, plan)| match plan {
+            Plan::Unlimited => Ok((name.clone(), None)),
+            Plan::Limits(fields) => {
+                Ok((name.clone(), Some(changed(&strategy, fields, ["plans", name])?)))
+            }
+        });
         let valid = Self {
             id: Arc::clone(blank),
             family: Arc::clone(blank),
             pattern: at("resource", Pattern::parse(&rule.resource))?,
             counted: parse("counts", &rule.counts)?,
             entrance: parse("via", &rule.via)?,
-            overridden: apply_overrides(&rule, &strategy)?,
+            overridden: overridden.collect::<Result<_, Invalid>>()?,
+            planned: planned.collect::<Result<_, Invalid>>()?,
+            required: compile("when", &rule.when)?,
+            exempt: compile("unless", &rule.unless)?,
             key_filter: at("only_keys", rule.only_keys.as_deref().map(Regex::new).transpose())?,
             profile: strategy.profile(),
             strategy,
@@ -66,12 +94,32 @@ impl ValidRule {
         };
         valid.check_key()?;
         valid.check_options()?;
+        valid.check_budgets()?;
         Ok(valid)
     }
 
     /// The parts of its key; none if it has one budget.
     pub fn key_parts(&self) -> &[Key] {
         self.key.as_ref().map_or(&[], |keys| &keys.0)
+    }
+
+    /// Every key that it reads, with the field that names it.
+    pub fn keys_read(&self) -> impl Iterator<Item = (&'static str, &Key)> {
+        let plan = self.plan.iter().flat_map(|keys| &keys.0).map(|key| ("plan", key));
+        let when = self.required.iter().map(|entry| ("when", &entry.key));
+        let unless = self.exempt.iter().map(|entry| ("unless", &entry.key));
+        self.key_parts().iter().map(|key| ("key", key)).chain(plan).chain(when).chain(unless)
+    }
+
+    /// Whether it applies to some of its resource's calls and not to others, whatever their key.
+    #[inline]
+    pub(crate) fn is_conditional(&self) -> bool {
+        self.origin.is_some() || self.via.is_some() || self.has_conditions()
+    }
+
+    #[inline]
+    pub(crate) fn has_conditions(&self) -> bool {
+        !(self.required.is_empty() && self.exempt.is_empty())
     }
 
     /// Whether it is in force.
@@ -93,15 +141,21 @@ impl ValidRule {
     pub fn needs_origin(&self) -> bool {
         self.origin.is_some()
             || self.profile.needs_origin
-            || self.key_parts().contains(&Key::Origin)
+            || self.keys_read().any(|(_, key)| *key == Key::Origin)
     }
 
     /// Whether it reads the client's address.
     pub fn needs_address(&self) -> bool {
-        self.profile.needs_address || self.key_parts().contains(&Key::Ip)
+        self.profile.needs_address || self.keys_read().any(|(_, key)| *key == Key::Ip)
     }
 
     fn check_key(&self) -> Result<(), Invalid> {
+        for (field, key) in self.keys_read() {
+            if let (Key::Path(name), Some(path)) = (key, self.pattern.path()) {
+                let possible = path.is_open_ended() || path.params().any(|param| param.0 == name);
+                require!(possible => field, "the resource has no parameter {{{name}}}");
+            }
+        }
         if self.key.is_none() {
             let is_by_caller = self.needs_address() || self.needs_origin();
             let keyed = [
@@ -109,6 +163,9 @@ impl ValidRule {
                 ("missing_key", self.missing_key.is_some() && !is_by_caller),
                 ("only_keys", self.only_keys.is_some()),
                 ("max_keys", self.max_keys.is_some()),
+                ("fold_keys", self.fold_keys.is_some()),
+                ("plan", self.plan.is_some()),
+                ("ban", self.ban.is_some()),
             ];
             for (field, is_set) in keyed {
                 require!(!is_set => field, "needs a key; add one such as key = \"ip\"");
@@ -125,19 +182,17 @@ impl ValidRule {
         for part in parts {
             // The builder can make keys that the file's parser would not.
             at("key", part.to_string().parse::<Key>())?;
-            if let (Key::Path(name), Some(path)) = (part, self.pattern.path()) {
-                let possible = path.is_open_ended() || path.params().any(|param| param.0 == name);
-                require!(possible => "key", "the resource has no parameter {{{name}}}");
-            }
         }
+        let mut folded = foldhash::HashSet::default();
         for (text, _) in &self.overridden {
+            let is_new =
+                self.fold_keys != Some(true) || folded.insert(fold(text.as_bytes().into()));
+            require!(is_new => "overrides", "under `fold_keys`, {text:?} is the same key as another");
             let values: Vec<&str> = text.splitn(parts.len(), '|').collect();
             require!(values.len() == parts.len() => "overrides",
                 "{text:?} needs a value for each part of the key, joined by |");
             for (_, value) in parts.iter().zip(values).filter(|(part, _)| **part == Key::Ip) {
-                let range = at("overrides", value.parse::<Network>())?.0;
-                let single = range.prefix_len() >= range.max_prefix_len().min(64);
-                require!(single => "overrides",
+                require!(at("overrides", value.parse::<Network>())?.is_one_client() => "overrides",
                     "{value:?} is a range, and an override names one address");
             }
         }
@@ -161,7 +216,7 @@ impl ValidRule {
             self.cost.is_none() || profile.takes_cost
                 => "cost", "`{kind}` has no budget to take a cost from";
             self.counts.is_none() || profile.takes_counts
-                => "counts", "works with window, bucket and concurrency, not with `{kind}` or any `max_wait`";
+                => "counts", "works with window, bucket, quota and concurrency, not with `{kind}` or any `max_wait`";
         }
         let by_route =
             self.key_parts().iter().any(|part| matches!(part, Key::Route | Key::Template));
@@ -199,27 +254,18 @@ fn only_strategy(rule: &Rule) -> Result<Strategy, Invalid> {
     Ok(strategy)
 }
 
-fn apply_overrides(rule: &Rule, strategy: &Strategy) -> Result<Vec<(String, Strategy)>, Invalid> {
-    // Checked first, since each override would copy the lists.
-    require!(rule.overrides.is_none() || rule.access.is_none() => "overrides",
-        "an access rule has no limits to override");
-    let apply = |(key, fields)| {
-        let key: &String = key;
-        let within = |mut invalid: Invalid| {
-            invalid.field.splice(..1, ["overrides".to_owned(), key.clone()]);
-            invalid
-        };
-        let foreign =
-            || Invalid::new("", format_args!("has a field that `{}` does not", strategy.name()));
-        let changed = strategy.overridden(fields).ok_or_else(foreign).map_err(within)?;
-        // The rule's keys share one warm-up, which is judged by the rule's own rate.
-        match changed.validate() {
-            Err(invalid) if !invalid.field.iter().any(|part| part == "warm_up") => {
-                return Err(within(invalid));
-            }
-            _ => {}
-        }
-        Ok((key.clone(), changed))
+/// The strategy with the fields of the override or plan at `way`.
+fn changed(strategy: &Strategy, fields: &Override, way: [&str; 2]) -> Result<Strategy, Invalid> {
+    let within = |mut invalid: Invalid| {
+        invalid.field.splice(..1, way.map(str::to_owned));
+        invalid
     };
-    rule.overrides.iter().flatten().map(apply).collect()
+    let foreign =
+        || Invalid::new("", format_args!("has a field that `{}` does not", strategy.name()));
+    let changed = strategy.overridden(fields).ok_or_else(foreign).map_err(within)?;
+    // The rule's keys share one warm-up, which is judged by the rule's own rate.
+    match changed.validate() {
+        Err(invalid) if !invalid.field.iter().any(|part| part == "warm_up") => Err(within(invalid)),
+        _ => Ok(changed),
+    }
 }

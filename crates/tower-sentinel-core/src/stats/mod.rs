@@ -10,8 +10,8 @@ pub(crate) use counters::Counter;
 pub use counters::{Counts, Histogram};
 pub(crate) use registry::{MAX_NAME_BYTES, NameSource, Registry, SHARED_NAME};
 pub use report::{
-    ClusterStats, DownstreamStats, KeyStats, OverloadStats, QueueSign, ReloadStats, ResourceStats,
-    RuleStats, Second, Stats,
+    BanStats, BudgetStats, ClusterStats, DownstreamStats, KeyStats, OverloadStats, QueueSign,
+    ReloadStats, ResourceStats, RuleStats, Second, Stats,
 };
 pub(crate) use resource::{Recorder, Resource, Shape};
 pub(crate) use top_keys::TopKeys;

@@ -13,6 +13,10 @@ fn milliseconds<S: Serializer>(time: &Option<Duration>, serializer: S) -> Result
     time.map(|time| time.as_micros() as f64 / 1000.0).serialize(serializer)
 }
 
+fn always_milliseconds<S: Serializer>(time: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
+    milliseconds(&Some(*time), serializer)
+}
+
 /// Everything that the engine has measured, at one moment.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
@@ -90,7 +94,7 @@ pub struct Second {
 pub struct RuleStats {
     /// Its name, or else its description.
     pub id: Arc<str>,
-    /// `window`, `queue`, `bucket`, `concurrency`, `breaker`, `access` or `overload`.
+    /// Its strategy's field, such as `window`, or `overload` for a gate.
     pub strategy: &'static str,
     /// Whether it is in force.
     pub enabled: bool,
@@ -102,7 +106,7 @@ pub struct RuleStats {
     pub refused: u64,
     /// Calls that it would have refused as a shadow.
     pub shadow_refused: u64,
-    /// Calls in its queue now.
+    /// Calls that wait for its turns or permits now.
     pub waiting: u64,
     /// How many keys it remembers.
     pub keys: usize,
@@ -119,6 +123,14 @@ pub struct RuleStats {
     pub untrusted_proxy: bool,
     /// Calls that lacked the key, origin or address that it goes by.
     pub missing_key: u64,
+    /// Calls that named no plan of the rule's, and got its own limit.
+    pub unknown_plan: u64,
+    /// Calls that ended with no real cost given, or a bad one, and kept their reservation.
+    pub unsettled: u64,
+    /// How many bans have begun.
+    pub bans: u64,
+    /// Those of the newest hundred that still hold.
+    pub banned: Vec<BanStats>,
     /// The most refused keys, or a gate's clients in its last spell of shedding. Those that may be
     /// secrets are masked.
     pub top_keys: Vec<KeyStats>,
@@ -136,6 +148,37 @@ pub struct KeyStats {
     pub key: String,
     /// It was refused at least this often.
     pub refused: u64,
+}
+
+/// A key that is banned.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct BanStats {
+    /// Its text, shortened, and masked if it may be a secret.
+    pub key: String,
+    /// Until the ban ends.
+    #[serde(rename = "time_left_ms", serialize_with = "always_milliseconds")]
+    pub time_left: Duration,
+}
+
+/// One key's budget.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct BudgetStats {
+    /// Its size. On an unlimited plan, this and `remaining` are `u64::MAX`.
+    pub limit: u64,
+    /// What calls may still take: nothing during a ban, and more than the limit after a grant.
+    pub remaining: u64,
+    /// The time until more is available.
+    #[serde(rename = "reset_ms", serialize_with = "always_milliseconds")]
+    pub reset: Duration,
+    /// What calls have cost beyond the budget, which later periods pay.
+    pub debt: u64,
+    /// Until its ban ends, if it has one.
+    #[serde(rename = "ban_ms", serialize_with = "milliseconds")]
+    pub ban: Option<Duration>,
+    /// The plan that these figures are for; `None` for the rule's own limit.
+    pub plan: Option<String>,
 }
 
 /// How replacing the rules has gone.
@@ -178,7 +221,10 @@ pub struct DownstreamStats {
     pub limit: u64,
     /// How many are.
     pub in_flight: u64,
-    /// How many times longer than usual they take, if any are served.
+    /// How long those that were served have lately taken, if any were.
+    #[serde(rename = "latency_ms", serialize_with = "milliseconds")]
+    pub latency: Option<Duration>,
+    /// How many times longer than usual that is, if their usual time is known.
     pub slowdown: Option<f64>,
 }
 
@@ -202,9 +248,12 @@ impl fmt::Display for DownstreamStats {
             QueueSign::Growing => "a queue kept growing: ",
             QueueSign::Standing => "a queue stayed: ",
         })?;
-        match self.slowdown {
-            Some(times) => write!(f, "calls take {times:.1} times their usual time")?,
-            None => f.write_str("no call is being served")?,
+        match (self.latency, self.slowdown) {
+            (Some(time), Some(times)) => {
+                write!(f, "calls take {time:.0?}, {times:.1} times their usual time")?
+            }
+            (Some(time), None) => write!(f, "calls take {time:.0?}")?,
+            (None, _) => f.write_str("no call is being served")?,
         }
         write!(f, ", {} are in flight, and the limit is {}", self.in_flight, self.limit)
     }

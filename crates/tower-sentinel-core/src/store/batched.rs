@@ -14,7 +14,7 @@ use super::batch::{Batch, LARGEST_BATCH, LONGEST_LIFE};
 use super::limiter::{AnyState, Limiter, Limits, reuse};
 use crate::refusal::Balance;
 use crate::strategy::window::{Ledger, SlidingWindow};
-use crate::strategy::{Algorithm, Claim, Denial, Grant};
+use crate::strategy::{Algorithm, Change, Claim, Denial, Grant};
 use crate::sync::Mutex;
 use crate::time::{MILLISECOND, Nanos, Timestamp};
 
@@ -68,7 +68,7 @@ impl Batched {
     }
 
     fn check_counted(&self, counted: &mut Counted, claim: &Claim<'_>) -> Result<Nanos, Denial> {
-        let window = self.limits.for_key(claim.key);
+        let window = self.limits.for_call(claim);
         if counted.set_aside > 0
             && counted.set_aside + u64::from(claim.cost) > window.room(&counted.ledger, claim)
         {
@@ -78,11 +78,12 @@ impl Batched {
     }
 
     fn set_aside(&self, counted: &mut Counted, claim: &Claim<'_>, now: Timestamp) {
-        let window = self.limits.for_key(claim.key);
+        let window = self.limits.for_call(claim);
         let spare = window.room(&counted.ledger, claim).saturating_sub(counted.set_aside);
         let size = (spare / BATCHES as u64).min(LARGEST_BATCH);
         // A warming limit can fall, and would leave the batch above it.
-        if size < SMALLEST_BATCH || !window.ramp.is_flat() || window.is_exact() {
+        let is_steady = window.ramp.is_flat() && self.limits.suits_batches;
+        if size < SMALLEST_BATCH || !is_steady || window.is_exact() {
             return;
         }
         let batch = &self.budget.batches.get_or_init(Box::default)[claim.thread as usize % BATCHES];
@@ -97,7 +98,7 @@ impl Batched {
         claim: &Claim<'_>,
         act: impl FnOnce(&SlidingWindow, &mut Ledger) -> R,
     ) -> R {
-        let (window, mut counted) = (self.limits.for_key(claim.key), self.budget.counted.lock());
+        let (window, mut counted) = (self.limits.for_call(claim), self.budget.counted.lock());
         self.take_all_back(window, &mut counted);
         act(window, &mut counted.ledger)
     }
@@ -105,7 +106,7 @@ impl Batched {
 
 impl Limiter for Batched {
     fn check(&self, claim: &Claim<'_>) -> Result<Nanos, Denial> {
-        let limit = self.limits.for_key(claim.key).limit;
+        let limit = self.limits.for_call(claim).limit;
         if self.own_batch(claim).is_some_and(|batch| batch.covers(limit, claim.now, claim.cost)) {
             return Ok(0);
         }
@@ -113,7 +114,7 @@ impl Limiter for Batched {
     }
 
     fn take(&self, claim: &Claim<'_>) -> Result<Grant, Denial> {
-        let window = self.limits.for_key(claim.key);
+        let window = self.limits.for_call(claim);
         let spend = |batch: &Batch| batch.spend(window.limit, claim.now, claim.cost);
         if let Some(ticket) = self.own_batch(claim).and_then(spend) {
             return Ok(Grant { wait: 0, ticket });
@@ -134,6 +135,14 @@ impl Limiter for Batched {
 
     fn undo(&self, claim: &Claim<'_>, ticket: Timestamp) {
         self.with_ledger(claim, |window, ledger| window.undo(ledger, claim, ticket));
+    }
+
+    fn change(&self, claim: &Claim<'_>, change: Change) {
+        self.with_ledger(claim, |window, ledger| window.change(ledger, claim, change));
+    }
+
+    fn size(&self, claim: &Claim<'_>) -> Option<u64> {
+        self.limits.for_call(claim).size()
     }
 
     fn balance(&self, claim: &Claim<'_>) -> Option<Balance> {

@@ -12,9 +12,13 @@ use crate::strategy::breaker::circuit::CircuitBreaker;
 use crate::strategy::bucket::{Bucket, TokenBucket};
 use crate::strategy::concurrency::{Concurrency, Permits};
 use crate::strategy::queue::{LeakyBucket, Queue};
+use crate::strategy::quota::{CalendarQuota, Quota};
+use crate::strategy::retries::RetryShare;
+use crate::strategy::retry_after::Pause;
 use crate::strategy::warm_up::Ramp;
 use crate::strategy::window::{BUCKETS, KEYED_BUCKETS, SlidingWindow, Window};
 use crate::strategy::{Algorithm, Commit, Interest, Strategy};
+use crate::wall_clock::WallClock;
 
 /// What a rule says about its state, besides its strategy.
 #[derive(Default)]
@@ -25,6 +29,10 @@ pub(crate) struct Options<'a> {
     pub(crate) is_shadow: bool,
     /// By the fingerprint of their key.
     pub(crate) overrides: Vec<(u64, &'a Strategy)>,
+    /// By their numbers.
+    pub(crate) plans: Vec<(u8, &'a Strategy)>,
+    pub(crate) reserves: bool,
+    pub(crate) wall: Arc<WallClock>,
     pub(crate) notify: Option<Notify>,
     pub(crate) cluster: Option<Arc<ClusterRule>>,
 }
@@ -59,6 +67,10 @@ impl Factory {
                 let build = |it: &Queue| LeakyBucket::new(it, ramp, options.is_keyed);
                 options.shareable(options.limits(usual, build), Single::boxed)
             }
+            Strategy::Quota(usual) => {
+                let build = |it: &Quota| CalendarQuota::new(it, &options.wall);
+                options.local(options.limits(usual, build), Single::boxed)
+            }
             Strategy::Concurrency(usual) => {
                 let build =
                     |it: &Concurrency| Permits::new(it, options.is_keyed, options.is_shadow);
@@ -68,6 +80,10 @@ impl Factory {
                 options.local(options.limits(usual, CircuitBreaker::new), Single::boxed)
             }
             Strategy::Access(access) => Self::stateless(AccessLists::new(access)),
+            Strategy::RetryAfter(usual) => {
+                options.local(options.limits(usual, Pause::new), Single::boxed)
+            }
+            Strategy::Retries(retries) => Self::single(RetryShare::new(retries)),
         }
     }
 
@@ -89,12 +105,16 @@ impl Factory {
 }
 
 impl Options<'_> {
-    /// An override has the same strategy as its rule, so it is built the same way.
+    /// An override or a plan has the same strategy as its rule, so it is built the same way.
     fn limits<D: Any, A>(&self, usual: &D, build: impl Fn(&D) -> A) -> Limits<A> {
-        let overrides = self.overrides.iter().filter_map(|(key, strategy)| {
-            Some((*key, build((strategy.definition() as &dyn Any).downcast_ref()?)))
-        });
+        let other =
+            |strategy: &Strategy| (strategy.definition() as &dyn Any).downcast_ref().map(&build);
+        let overrides = self.overrides.iter().filter_map(|(key, it)| Some((*key, other(it)?)));
+        let plan = |number| other(self.plans.iter().find(|plan| plan.0 == number)?.1);
+        let last_plan = self.plans.iter().map(|(number, _)| *number).max();
         Limits {
+            plans: last_plan.map(|last| (0..=last).map(plan).collect()),
+            suits_batches: last_plan.is_none() && !self.reserves,
             overrides: (!self.overrides.is_empty()).then(|| Arc::new(overrides.collect())),
             max_keys: self.max_keys.unwrap_or(usize::MAX),
             notify: self.notify.clone(),

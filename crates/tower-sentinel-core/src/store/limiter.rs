@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use super::pending::Pending;
 use crate::breaker_state::BreakerState;
 use crate::refusal::Balance;
-use crate::strategy::{Claim, Denial, Grant, Interest, Progress};
+use crate::strategy::{Change, Claim, Denial, Grant, Interest, Progress};
 use crate::time::{Nanos, Timestamp};
 
 /// A rule's state, of whatever type its store needs. It outlives reloads.
@@ -57,6 +57,22 @@ pub(crate) trait Limiter: Send + Sync {
         Timestamp::NEVER
     }
 
+    fn change(&self, claim: &Claim<'_>, change: Change) {}
+
+    /// Ends the reservation of `claim.cost`. With no change, it is final as it is.
+    fn settle(&self, claim: &Claim<'_>, change: Option<Change>) {
+        change.into_iter().for_each(|change| self.change(claim, change));
+    }
+
+    fn size(&self, claim: &Claim<'_>) -> Option<u64> {
+        None
+    }
+
+    /// The number of the plan that the key's last call was on.
+    fn last_plan(&self, key: u64) -> u8 {
+        0
+    }
+
     fn balance(&self, claim: &Claim<'_>) -> Option<Balance> {
         None
     }
@@ -65,6 +81,9 @@ pub(crate) trait Limiter: Send + Sync {
     fn fetch(&self, claim: &Claim<'_>, key: &[u8]) -> Option<Arc<Pending>> {
         None
     }
+
+    /// For all its keys. A store of one budget has the claim's.
+    fn reload(&self, claim: &Claim<'_>, is_in_force: bool) {}
 
     /// Forgets some idle keys.
     fn tidy(&self, now: Timestamp) {}
@@ -87,17 +106,39 @@ pub(crate) type Notify = Arc<dyn Fn(BreakerState) + Send + Sync>;
 pub(super) struct Limits<A> {
     pub(super) usual: A,
     pub(super) overrides: Option<Arc<HashMap<u64, A>>>,
+    /// By their numbers.
+    pub(super) plans: Option<Arc<[Option<A>]>>,
+    /// Each call is of the same limits, and what it takes is final.
+    pub(super) suits_batches: bool,
     pub(super) max_keys: usize,
     pub(super) notify: Option<Notify>,
 }
 
 impl<A> Limits<A> {
     pub(super) fn new(usual: A) -> Self {
-        Self { usual, overrides: None, max_keys: 0, notify: None }
+        Self { usual, overrides: None, plans: None, suits_batches: true, max_keys: 0, notify: None }
     }
 
     #[inline]
-    pub(super) fn for_key(&self, key: u64) -> &A {
-        self.overrides.as_ref().and_then(|overrides| overrides.get(&key)).unwrap_or(&self.usual)
+    fn overridden(&self, key: u64) -> Option<&A> {
+        self.overrides.as_ref()?.get(&key)
+    }
+
+    #[inline]
+    pub(super) fn on_plan(&self, key: u64, plan: u8) -> &A {
+        let planned = || self.plans.as_ref()?.get(usize::from(plan))?.as_ref();
+        self.overridden(key).or_else(planned).unwrap_or(&self.usual)
+    }
+
+    #[inline]
+    pub(super) fn for_call(&self, claim: &Claim<'_>) -> &A {
+        self.on_plan(claim.key, claim.plan)
+    }
+
+    /// Those that the key's next call could be under.
+    pub(super) fn possible(&self, key: u64) -> impl Iterator<Item = &A> {
+        let own = self.overridden(key);
+        let plans = self.plans.iter().filter(move |_| own.is_none());
+        std::iter::once(own.unwrap_or(&self.usual)).chain(plans.flat_map(|it| it.iter().flatten()))
     }
 }

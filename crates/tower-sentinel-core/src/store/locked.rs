@@ -11,7 +11,7 @@ use super::limiter::{AnyState, Limiter, Limits, reuse};
 use super::table::{Retention, Table};
 use crate::breaker_state::BreakerState;
 use crate::refusal::Balance;
-use crate::strategy::{Algorithm, Claim, Denial, Grant, Interest, Progress};
+use crate::strategy::{Algorithm, Change, Claim, Denial, Grant, Interest, Progress};
 use crate::sync::Mutex;
 use crate::time::{Nanos, Timestamp};
 
@@ -26,11 +26,16 @@ pub(super) type Stateless<A> = Locked<A, ()>;
 pub(super) trait Store<A: Algorithm>: Default + Send + Sync + 'static {
     fn with<R>(&self, of: &Limits<A>, on: &Claim<'_>, act: impl FnOnce(&mut A::State) -> R) -> R;
 
-    fn for_each(&self, visit: impl FnMut(&A::State)) {}
+    /// `visit` gets each key, its last plan and its state. One budget has `only_key`.
+    fn for_each(&self, only_key: u64, visit: impl FnMut(u64, u8, &mut A::State)) {}
 
     fn tidy(&self, limits: &Limits<A>, now: Timestamp) {}
 
     fn keys(&self) -> usize {
+        0
+    }
+
+    fn last_plan(&self, key: u64) -> u8 {
         0
     }
 }
@@ -46,17 +51,17 @@ impl<A: Algorithm> Store<A> for CachePadded<Mutex<A::State>> {
         act(&mut self.lock())
     }
 
-    fn for_each(&self, mut visit: impl FnMut(&A::State)) {
-        visit(&self.lock());
+    fn for_each(&self, only_key: u64, mut visit: impl FnMut(u64, u8, &mut A::State)) {
+        visit(only_key, 0, &mut self.lock());
     }
 }
 
 impl<A: Algorithm> Store<A> for Table<A::State> {
     fn with<R>(&self, of: &Limits<A>, on: &Claim<'_>, act: impl FnOnce(&mut A::State) -> R) -> R {
-        self.with(on.key, on.now, of, act)
+        self.with_tag(on.key, on.plan, on.now, of, act)
     }
 
-    fn for_each(&self, visit: impl FnMut(&A::State)) {
+    fn for_each(&self, _: u64, visit: impl FnMut(u64, u8, &mut A::State)) {
         self.for_each(visit);
     }
 
@@ -67,6 +72,10 @@ impl<A: Algorithm> Store<A> for Table<A::State> {
     fn keys(&self) -> usize {
         self.len()
     }
+
+    fn last_plan(&self, key: u64) -> u8 {
+        self.tag(key)
+    }
 }
 
 impl<A: Algorithm> Retention<A::State> for Limits<A> {
@@ -75,7 +84,7 @@ impl<A: Algorithm> Retention<A::State> for Limits<A> {
     }
 
     fn is_idle(&self, key: u64, state: &A::State, now: Timestamp) -> bool {
-        self.for_key(key).is_idle(state, now)
+        self.possible(key).all(|limits| limits.is_idle(state, now))
     }
 
     fn is_pinned(&self, state: &A::State) -> bool {
@@ -95,7 +104,7 @@ impl<A: Algorithm, S: Store<A>> Locked<A, S> {
 
     #[inline]
     fn with<R>(&self, claim: &Claim<'_>, act: impl FnOnce(&A, &mut A::State) -> R) -> R {
-        let algorithm = self.limits.for_key(claim.key);
+        let algorithm = self.limits.for_call(claim);
         let (result, change, woken) = self.store.with(&self.limits, claim, |state| {
             let before = algorithm.breaker_state(state, None);
             let result = act(algorithm, state);
@@ -136,8 +145,29 @@ impl<A: Algorithm, S: Store<A>> Limiter for Locked<A, S> {
         self.with(claim, |algorithm, state| algorithm.turn(state, claim.now, ticket, waker))
     }
 
+    fn change(&self, claim: &Claim<'_>, change: Change) {
+        self.with(claim, |algorithm, state| algorithm.change(state, claim, change));
+    }
+
+    fn size(&self, claim: &Claim<'_>) -> Option<u64> {
+        self.limits.for_call(claim).size()
+    }
+
+    fn last_plan(&self, key: u64) -> u8 {
+        self.store.last_plan(key)
+    }
+
     fn balance(&self, claim: &Claim<'_>) -> Option<Balance> {
         self.with(claim, |algorithm, state| algorithm.balance(state, claim))
+    }
+
+    fn reload(&self, claim: &Claim<'_>, is_in_force: bool) {
+        let mut woken = Vec::new();
+        self.store.for_each(claim.key, |key, plan, state| {
+            self.limits.on_plan(key, plan).reload(state, claim.now, is_in_force);
+            woken.append(&mut A::take_woken(state));
+        });
+        woken.into_iter().for_each(Waker::wake);
     }
 
     fn tidy(&self, now: Timestamp) {
@@ -151,7 +181,7 @@ impl<A: Algorithm, S: Store<A>> Limiter for Locked<A, S> {
     fn breaker_state(&self, now: Timestamp) -> Option<BreakerState> {
         let read = |state: &A::State| self.limits.usual.breaker_state(state, Some(now));
         let mut worst = Some(read(&A::State::default())?);
-        self.store.for_each(|state| worst = worst.max(read(state)));
+        self.store.for_each(0, |_, _, state| worst = worst.max(read(state)));
         worst
     }
 }

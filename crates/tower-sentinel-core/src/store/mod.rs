@@ -1,5 +1,6 @@
 //! Where a strategy's state lives: in one place, in a table of keys, in batches, or in Redis.
 
+mod banning;
 mod batch;
 mod batched;
 pub mod cluster;
@@ -13,6 +14,7 @@ mod table;
 #[cfg(all(test, not(sentinel_loom)))]
 mod tests;
 
+pub(crate) use banning::{BanTerms, Banning, Bans};
 pub(crate) use factory::{Factory, Options};
 pub(crate) use limiter::{Alert, AnyState, Limiter, reuse};
 pub(crate) use pending::Pending;

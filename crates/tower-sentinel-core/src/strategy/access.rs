@@ -1,14 +1,12 @@
 //! Allow and deny lists.
 
-use std::net::IpAddr;
 use std::sync::Arc;
 
 use foldhash::HashSet;
-use ipnet::IpNet;
 
 use super::claim::{Algorithm, Caller, Claim, Commit, Denial};
 use super::definition::{Definition, Profile};
-use crate::address::{Network, untranslated};
+use crate::address::{Network, Ranges};
 use crate::refusal::{Reason, Retry};
 use crate::time::Nanos;
 use crate::value::text::{require, section};
@@ -70,8 +68,7 @@ impl Definition for Access {
 #[derive(Default)]
 struct List {
     origins: HashSet<Box<str>>,
-    /// Disjoint and sorted, so that a long blocklist is searched and not scanned.
-    ranges: Vec<IpNet>,
+    ranges: Ranges,
 }
 
 impl List {
@@ -80,24 +77,12 @@ impl List {
             entries.iter().map(|entry| entry.trim()).filter(|entry| !Network::is_meant(entry));
         let origins =
             names.map(|name| name.strip_prefix("origin:").unwrap_or(name).into()).collect();
-        let networks = entries.iter().filter_map(|text| text.parse::<Network>().ok());
-        let mut ranges = IpNet::aggregate(&networks.map(|network| network.0.trunc()).collect());
-        ranges.sort_unstable();
-        Self { origins, ranges }
+        Self { origins, ranges: Ranges::new(entries.iter().filter_map(|text| text.parse().ok())) }
     }
 
     fn holds(&self, caller: &Caller<'_>) -> bool {
-        let in_range = |address: IpAddr| {
-            let after = self.ranges.partition_point(|range| range.network() <= address);
-            self.ranges[..after].last().is_some_and(|range| range.contains(&address))
-        };
-        // A list may name a translated client by either of its addresses.
-        let is_listed = |address: IpAddr| {
-            in_range(untranslated(address))
-                || (address.is_ipv6() && in_range(address.to_canonical()))
-        };
         caller.origin.as_deref().is_some_and(|origin| self.origins.contains(origin))
-            || caller.address.is_some_and(is_listed)
+            || caller.address.is_some_and(|address| self.ranges.contain(address))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::claim::{Algorithm, Claim, Commit, Denial, Grant};
+use super::claim::{Algorithm, Change, Claim, Commit, Denial, Grant, MOST_OWED};
 use super::definition::{Definition, Override, Profile, never_fits};
 use super::warm_up::{self, Ramp, WarmUp};
 use crate::refusal::{Balance, Reason, Retry};
@@ -51,7 +51,10 @@ impl Definition for Bucket {
 
     fn profile(&self) -> Profile {
         let refill = self.size() as f64 / self.rate.count * self.rate.period.0 as f64;
-        Profile::paced(self.rate, self.warm_up.as_ref(), refill as Nanos)
+        Profile {
+            settles: true,
+            ..Profile::paced(self.rate, self.warm_up.as_ref(), refill as Nanos)
+        }
     }
 
     fn take_from(&mut self, fields: &mut Override) {
@@ -77,15 +80,25 @@ pub(crate) struct TokenBucket {
 /// Counts what is missing, so that a new bucket is full and a new `burst` keeps what was spent.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Level {
+    /// Below zero after a grant.
     missing: f64,
-    at: Timestamp,
+    /// When that was, and `IN_DEBT`. Another word for each key would show in a million.
+    stamp: u64,
 }
+
+/// What is missing above the burst is a debt, and not the mark of a limit that has been lowered.
+const IN_DEBT: u64 = 1 << 63;
 
 impl Level {
     #[inline]
-    fn set(&mut self, missing: f64, now: Timestamp) -> Timestamp {
-        *self = Self { missing, at: self.at.max(now) };
-        self.at
+    fn at(&self) -> Timestamp {
+        Timestamp(self.stamp & !IN_DEBT)
+    }
+
+    #[inline]
+    fn set(&mut self, missing: f64, now: Timestamp, is_in_debt: bool) {
+        let stamp = self.at().max(now).0 | if is_in_debt { IN_DEBT } else { 0 };
+        *self = Self { missing, stamp };
     }
 }
 
@@ -103,7 +116,10 @@ impl TokenBucket {
     /// A growing capacity adds no tokens: they come from the refill alone.
     #[inline]
     fn missing(&self, level: &Level, claim: &Claim<'_>) -> f64 {
-        let (elapsed, warmth) = ((claim.now - level.at) as f64, claim.warmth);
+        if level.missing < 0.0 {
+            return level.missing;
+        }
+        let (elapsed, warmth) = ((claim.now - level.at()) as f64, claim.warmth);
         let (refill, floor) = if warmth >= 1.0 {
             (self.per_nano, 0.0)
         } else {
@@ -113,8 +129,15 @@ impl TokenBucket {
             )
         };
         // More than all can be missing after a reload, or where traffic is counted unchecked.
-        let missing = level.missing.min(self.burst) - elapsed * refill;
+        let most = if level.stamp & IN_DEBT == 0 { self.burst } else { f64::INFINITY };
+        let missing = level.missing.min(most) - elapsed * refill;
         if missing > floor + self.burst * TOLERANCE { missing } else { floor }
+    }
+
+    /// A call's ticket is the time at which the refill alone would have made up for it.
+    #[inline]
+    fn ticket(&self, level: &Level) -> Timestamp {
+        level.at() + (level.missing / self.per_nano + 1.0) as Nanos
     }
 
     /// A warming rule may have cooled by then, so the time is told for the cold rate.
@@ -145,41 +168,75 @@ impl Algorithm for TokenBucket {
     fn commit(&self, level: &mut Level, claim: &Claim<'_>) -> Timestamp {
         // A rate of zero must leave what was spent as it is.
         let missing = if self.burst > 0.0 { self.missing(level, claim) } else { level.missing };
-        level.set(missing + f64::from(claim.cost), claim.now)
+        level.set(missing + f64::from(claim.cost), claim.now, level.stamp & IN_DEBT != 0);
+        self.ticket(level)
     }
 
     #[inline]
     fn take(&self, level: &mut Level, claim: &Claim<'_>) -> Result<Grant, Denial> {
         let missing = self.missing(level, claim) + f64::from(claim.cost);
         if missing < self.burst * (1.0 + TOLERANCE) {
-            Ok(Grant { wait: 0, ticket: level.set(missing, claim.now) })
+            level.set(missing, claim.now, false);
+            Ok(Grant { wait: 0, ticket: self.ticket(level) })
         } else {
             Err(Denial::Refuse(
                 Reason::Rate,
-                self.retry(claim.cost, missing - self.burst, level.at - claim.now),
+                self.retry(claim.cost, missing - self.burst, level.at() - claim.now),
             ))
         }
     }
 
     fn undo(&self, level: &mut Level, claim: &Claim<'_>, ticket: Timestamp) {
-        // What the refill has already replaced must not be given back a second time.
-        let refund = f64::from(claim.cost) - (level.at - ticket) as f64 * self.per_nano;
-        level.missing = (level.missing - refund.max(0.0)).max(0.0);
+        self.change(level, claim, Change::Refund { ticket, amount: claim.cost });
+    }
+
+    fn change(&self, level: &mut Level, claim: &Claim<'_>, change: Change) {
+        let (missing, most) = (self.missing(level, claim), MOST_OWED as f64);
+        match change {
+            Change::Refund { amount, .. } if level.missing < 0.0 => {
+                level.missing -= f64::from(amount)
+            }
+            Change::Refund { ticket, amount } => {
+                // What the refill may have made up for must not be given back a second time.
+                let unmade = (ticket - level.at()) as f64 * self.per_nano;
+                level.missing = (level.missing - unmade.min(amount.into())).max(0.0);
+            }
+            Change::Charge(amount) => {
+                level.set((missing + amount as f64).min(self.burst + most), claim.now, true);
+            }
+            Change::Grant(amount) => {
+                level.set((missing - amount as f64).max(-most), claim.now, true)
+            }
+            Change::Reset => level.set(0.0, claim.now, false),
+            Change::Pause(_) => {}
+        }
+    }
+
+    fn size(&self) -> Option<u64> {
+        Some(self.burst as u64)
+    }
+
+    /// What was granted is not lost to a flood of other keys.
+    fn is_pinned(level: &Level) -> bool {
+        level.missing < 0.0
     }
 
     /// All that is missing counts, even above the burst, since a reload may raise that again.
     fn is_idle(&self, level: &Level, now: Timestamp) -> bool {
-        (now - level.at) as f64 * self.per_nano * self.ramp.share(0.0) >= level.missing
+        let refill = (now - level.at()) as f64 * self.per_nano * self.ramp.share(0.0);
+        (0.0..=refill).contains(&level.missing)
     }
 
     fn balance(&self, level: &Level, claim: &Claim<'_>) -> Option<Balance> {
-        let tokens = (self.burst * (1.0 + TOLERANCE) - self.missing(level, claim)).max(0.0);
-        let reset = if self.burst > 0.0 { self.time_to_gain(1.0 - tokens.fract()) } else { 0 };
+        let tokens = self.burst * (1.0 + TOLERANCE) - self.missing(level, claim);
+        let lacking = tokens.max(0.0).floor() + 1.0 - tokens;
+        let reset = if self.burst > 0.0 { self.time_to_gain(lacking) } else { 0 };
         Some(Balance {
             limit: self.burst as u64,
             period: Some(Duration::from_nanos((self.burst / self.per_nano).round() as Nanos)),
             remaining: tokens as u64,
             reset: Duration::from_nanos(reset),
+            debt: (-tokens).ceil() as u64,
         })
     }
 }

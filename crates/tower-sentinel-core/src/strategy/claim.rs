@@ -30,6 +30,14 @@ pub(crate) trait Algorithm: Clone + Send + Sync + 'static {
     /// Takes back `claim.cost` of a commit.
     fn undo(&self, state: &mut Self::State, claim: &Claim<'_>, ticket: Timestamp) {}
 
+    /// Settles a call, or does what an operator asks.
+    fn change(&self, state: &mut Self::State, claim: &Claim<'_>, change: Change) {}
+
+    /// The most that one call can reserve.
+    fn size(&self) -> Option<u64> {
+        None
+    }
+
     /// Hears what became of an admitted call, and says what more it wants to hear.
     fn observe(
         &self,
@@ -52,6 +60,9 @@ pub(crate) trait Algorithm: Clone + Send + Sync + 'static {
     ) -> Timestamp {
         Timestamp::NEVER
     }
+
+    /// For the calls that wait, after a reload: these limits are in force now, or else none are.
+    fn reload(&self, state: &mut Self::State, now: Timestamp, is_in_force: bool) {}
 
     /// The calls to wake, once the state is unlocked.
     fn take_woken(state: &mut Self::State) -> Vec<Waker> {
@@ -97,6 +108,25 @@ pub(crate) enum Commit {
     Last,
 }
 
+/// No key's debt or grant is larger. It is a terabyte, where bytes are what is counted.
+pub(crate) const MOST_OWED: u64 = (1 << 40) - 1;
+
+/// A change to a budget, other than by admitting a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Change {
+    /// Of what the call with this ticket took. It goes back only to the time that was charged.
+    Refund {
+        ticket: Timestamp,
+        amount: u32,
+    },
+    /// What does not fit is a debt.
+    Charge(u64),
+    Grant(u64),
+    Reset,
+    /// The partner asks for a pause of this length.
+    Pause(Nanos),
+}
+
 /// Who is calling. Each field is read only if a rule of the route needs it.
 #[derive(Default)]
 pub(crate) struct Caller<'a> {
@@ -111,6 +141,8 @@ pub(crate) struct Claim<'a> {
     /// The fingerprint of its key.
     pub(crate) key: u64,
     pub(crate) cost: u32,
+    /// The number of its plan, or 0.
+    pub(crate) plan: u8,
     pub(crate) thread: u32,
     pub(crate) runtime: u64,
     pub(crate) caller: &'a Caller<'a>,
@@ -132,6 +164,7 @@ impl Claim<'_> {
             now,
             key,
             cost,
+            plan: 0,
             thread: 0,
             runtime: 0,
             caller: &Caller { origin: None, address: None },
@@ -170,10 +203,23 @@ pub(crate) struct Grant {
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Denial {
     Refuse(Reason, Retry),
+    /// A refusal at which a ban begins.
+    Ban(Retry),
     /// There is no room now, and nobody knows when there will be: perhaps when a wait ends.
     Busy(Reason),
     /// Redis must be asked first. A queue knows that the wait is at least this.
     Fetch(Nanos),
+}
+
+impl Denial {
+    pub(crate) fn refusal(self) -> Option<(Reason, Retry)> {
+        match self {
+            Self::Refuse(reason, retry) => Some((reason, retry)),
+            Self::Ban(retry) => Some((Reason::Banned, retry)),
+            Self::Busy(reason) => Some((reason, Retry::Unknown)),
+            Self::Fetch(_) => None,
+        }
+    }
 }
 
 /// How an admitted call ended.
@@ -221,12 +267,14 @@ pub(crate) enum Interest {
     Work,
     /// An end in failure.
     Failure,
+    /// No progress, but a [`Change::Pause`].
+    Pause,
 }
 
 impl Interest {
     pub(crate) fn covers(self, progress: Progress) -> bool {
         match self {
-            Self::Nothing => false,
+            Self::Nothing | Self::Pause => false,
             Self::Everything => !matches!(progress, Progress::Flowing { .. }),
             Self::End => matches!(progress, Progress::Ended(_) | Progress::Dropped { .. }),
             Self::Work => !matches!(progress, Progress::Answered { .. }),

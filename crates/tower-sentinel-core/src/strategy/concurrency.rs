@@ -88,9 +88,9 @@ impl Permits {
 
     /// Hands free permits to the calls that have waited longest.
     #[inline]
-    fn hand_on(&self, Holders { taken, line }: &mut Holders, now: Timestamp) {
+    fn hand_on(Holders { taken, line }: &mut Holders, now: Timestamp) {
         let Some(places) = line.places() else { return };
-        while let Some((ticket, cost)) = places.first().filter(|it| *taken + it.1 <= self.limit) {
+        while let Some((ticket, cost)) = places.first().filter(|it| *taken + it.1 <= places.terms) {
             let pace = (now - std::mem::replace(&mut places.moved, now)) / cost.max(1);
             places.pace = places.pace - places.pace / PACE_MEMORY + pace / PACE_MEMORY;
             places.remove(ticket);
@@ -106,7 +106,7 @@ impl Algorithm for Permits {
     const INTEREST: Interest = Interest::End;
 
     fn check(&self, holders: &mut Holders, claim: &Claim<'_>) -> Result<Nanos, Denial> {
-        self.hand_on(holders, claim.now);
+        Self::hand_on(holders, claim.now);
         let (cost, ahead) = (u64::from(claim.cost), holders.line.len());
         if cost > self.limit || self.limit == 0 {
             return Err(Denial::Refuse(Reason::Concurrency, Retry::Never));
@@ -134,7 +134,7 @@ impl Algorithm for Permits {
         let wait = self.check(holders, claim)?;
         let ticket = match wait {
             0 => self.commit(holders, claim),
-            _ => holders.line.join(claim.cost.into(), claim.now),
+            _ => holders.line.join(claim.cost.into(), claim.now, self.limit),
         };
         Ok(Grant { wait, ticket })
     }
@@ -143,7 +143,7 @@ impl Algorithm for Permits {
         if holders.line.places().and_then(|places| places.remove(ticket)).is_none() {
             holders.taken = holders.taken.saturating_sub(claim.cost.into());
         }
-        self.hand_on(holders, claim.now);
+        Self::hand_on(holders, claim.now);
     }
 
     fn observe(
@@ -167,6 +167,13 @@ impl Algorithm for Permits {
         if holders.line.holds(ticket, waker) { Timestamp::NEVER } else { now }
     }
 
+    fn reload(&self, holders: &mut Holders, now: Timestamp, is_in_force: bool) {
+        if let Some(places) = holders.line.places() {
+            places.terms = if is_in_force { self.limit } else { u64::MAX };
+        }
+        Self::hand_on(holders, now);
+    }
+
     fn take_woken(holders: &mut Holders) -> Vec<Waker> {
         holders.line.take_woken()
     }
@@ -181,6 +188,6 @@ impl Algorithm for Permits {
 
     fn balance(&self, holders: &Holders, _: &Claim<'_>) -> Option<Balance> {
         let remaining = self.limit.saturating_sub(holders.taken);
-        Some(Balance { limit: self.limit, period: None, remaining, reset: Duration::ZERO })
+        Some(Balance { limit: self.limit, period: None, remaining, reset: Duration::ZERO, debt: 0 })
     }
 }

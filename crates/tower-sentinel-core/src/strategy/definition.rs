@@ -34,6 +34,11 @@ pub(crate) struct Profile {
     pub(crate) takes_cost: bool,
     pub(crate) takes_counts: bool,
     pub(crate) takes_cluster: bool,
+    /// It takes refunds, debts and grants, and so `settle`, `count_if`, `reset_if` and `ban`.
+    pub(crate) settles: bool,
+    pub(crate) reach: Reach,
+    /// If it follows the wall clock: the name of its period.
+    pub(crate) calendar_unit: Option<&'static str>,
     /// What it reads of a call, besides its key and cost.
     pub(crate) needs_origin: bool,
     pub(crate) needs_address: bool,
@@ -45,6 +50,16 @@ pub(crate) struct Profile {
     pub(crate) period: Option<Period>,
     /// The longest time for which it remembers a call.
     pub(crate) memory: Nanos,
+}
+
+/// The calls that a strategy is for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Reach {
+    #[default]
+    All,
+    /// Those that the service makes: through a client layer, or as hand-made entries.
+    Outbound,
+    HandMade,
 }
 
 impl Profile {
@@ -77,12 +92,12 @@ keywords! {
 }
 
 section! {
-    /// Other limits for one key. Each field replaces the strategy's field of the same name.
+    /// Other limits, for one key or plan. Each field replaces the strategy's field of the same name.
     #[derive(Default)]
     Override {
         required {}
         optional {
-            /// For a window, queue or bucket.
+            /// For a window, queue, bucket or quota.
             rate: Rate,
             /// For a bucket.
             burst: u64 as u64,

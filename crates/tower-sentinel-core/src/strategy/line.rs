@@ -27,6 +27,9 @@ pub(super) struct Places {
     pub(super) moved: Timestamp,
     /// How long it has lately taken to move by one unit of size.
     pub(super) pace: Nanos,
+    /// The limit or gap that the calls wait under. Calls that began under older rules move the
+    /// line too, so it cannot go by theirs.
+    pub(super) terms: u64,
     /// To be woken once no lock is held.
     woken: Vec<Waker>,
 }
@@ -50,10 +53,10 @@ impl Line {
     }
 
     /// Returns the ticket. A line that was empty has `moved` at this time.
-    pub(super) fn join(&mut self, size: u64, moved: Timestamp) -> Timestamp {
+    pub(super) fn join(&mut self, size: u64, moved: Timestamp, terms: u64) -> Timestamp {
         let places = self.0.get_or_insert_default();
         if places.by_ticket.is_empty() {
-            places.moved = moved;
+            (places.moved, places.terms) = (moved, terms);
         }
         let ticket = Timestamp(NEXT_TICKET.fetch_add(1, Relaxed));
         places.by_ticket.insert(ticket, Place { size, waker: None });
@@ -99,6 +102,13 @@ impl Places {
         self.woken.extend(waker);
         self.total -= size;
         Some(size)
+    }
+
+    pub(super) fn scale(&mut self, factor: f64) {
+        self.by_ticket
+            .values_mut()
+            .for_each(|it| it.size = (it.size as f64 * factor).ceil() as u64);
+        self.total = self.by_ticket.values().map(|place| place.size).sum();
     }
 
     /// Gives the call after `ticket` a new size, and returns its old one.

@@ -13,12 +13,18 @@ macro_rules! with_strategies {
             queue: Queue,
             /// A token bucket.
             bucket: Bucket,
+            /// A count that starts again with the calendar.
+            quota: Quota,
             /// A cap on calls in flight.
             concurrency: Concurrency,
             /// A circuit breaker.
             breaker: Breaker,
             /// Allow and deny lists.
             access: Access,
+            /// Obeys a partner's `Retry-After`.
+            retry_after: RetryAfter,
+            /// A retry budget.
+            retries: Retries,
         }
     };
 }

@@ -10,14 +10,17 @@ mod definition;
 pub(crate) mod line;
 mod list;
 pub(crate) mod queue;
+pub(crate) mod quota;
+pub(crate) mod retries;
+pub(crate) mod retry_after;
 pub(crate) mod warm_up;
 pub(crate) mod window;
 
 pub use claim::Outcome;
 pub(crate) use claim::{
-    Algorithm, Answer, Caller, Claim, Commit, Denial, Grant, Interest, Progress,
+    Algorithm, Answer, Caller, Change, Claim, Commit, Denial, Grant, Interest, Progress,
 };
-pub(crate) use definition::Profile;
 pub use definition::{Overflow, Override};
+pub(crate) use definition::{Profile, Reach};
 pub use list::Strategy;
 pub(crate) use list::with_strategies;

@@ -202,7 +202,7 @@ impl Algorithm for LeakyBucket {
             return due;
         }
         let last = line.places().map_or(claim.now, |places| places.moved + places.total);
-        line.join(due - last, claim.now)
+        line.join(due - last, claim.now, self.gap as Nanos)
     }
 
     fn undo(&self, turns: &mut Turns, claim: &Claim<'_>, ticket: Timestamp) {
@@ -234,6 +234,21 @@ impl Algorithm for LeakyBucket {
         }
         let first = turns.line.places().and_then(|places| Some((places.moved, places.first()?)));
         first.filter(|(_, it)| it.0 == ticket).map_or(Timestamp::NEVER, |(moved, it)| moved + it.1)
+    }
+
+    /// Turns come sooner at a higher rate. At a lower one they stay, since they were promised.
+    fn reload(&self, turns: &mut Turns, now: Timestamp, is_in_force: bool) {
+        turns.advance(now);
+        let gap = if is_in_force { self.gap as Nanos } else { 0 };
+        let Some(places) = turns.line.places().filter(|places| gap < places.terms) else { return };
+        let factor = gap as f64 / std::mem::replace(&mut places.terms, gap) as f64;
+        places.scale(factor);
+        // Time that has passed earns no burst.
+        let first_gap = places.first().map_or(0, |(_, size)| size);
+        places.moved = places.moved.max(now.back(first_gap));
+        turns.tail.due = places.moved + places.total;
+        places.wake_first();
+        turns.advance(now);
     }
 
     fn take_woken(turns: &mut Turns) -> Vec<Waker> {

@@ -78,12 +78,14 @@ schema!(Period, { "type": "string", "examples": ["100ms", "2s", "5min"] });
 pub struct Rate {
     pub(crate) count: f64,
     pub(crate) period: Period,
+    /// The period is a month of the calendar, which only a quota can count.
+    pub(crate) is_monthly: bool,
 }
 
 impl Rate {
     /// `count` calls in each `period`.
     pub fn new(count: f64, period: Duration) -> Self {
-        Self { count, period: period.into() }
+        Self { count, period: period.into(), is_monthly: false }
     }
 
     /// `count` calls a second.
@@ -101,12 +103,27 @@ impl Rate {
         Self::new(count.into(), Duration::from_secs(3600))
     }
 
+    /// `count` calls a day.
+    pub fn per_day(count: u32) -> Self {
+        Self::new(count.into(), Duration::from_nanos(DAY))
+    }
+
+    /// `count` calls a week.
+    pub fn per_week(count: u32) -> Self {
+        Self::new(count.into(), Duration::from_nanos(7 * DAY))
+    }
+
+    /// `count` calls in each month of the calendar, for a quota.
+    pub fn per_month(count: u64) -> Self {
+        Self { count: count as f64, period: Period(31 * DAY), is_monthly: true }
+    }
+
     /// How many calls each period holds.
     pub fn count(self) -> f64 {
         self.count
     }
 
-    /// The period.
+    /// The period. A month's is 31 days.
     pub fn period(self) -> Duration {
         self.period.duration()
     }
@@ -124,7 +141,19 @@ impl Rate {
         }
     }
 
+    /// For all but a quota.
     pub(crate) fn check(self) -> Result<(), BadValue> {
+        if self.is_monthly {
+            let count = self.count;
+            return Err(bad!(
+                "months differ in length: to start again on the 1st write quota = {{ rate = \"{self}\" }}, \
+                 or for a fixed length \"{count}/30day\""
+            ));
+        }
+        self.check_amount()
+    }
+
+    pub(crate) fn check_amount(self) -> Result<(), BadValue> {
         self.period.check(false).map_err(|problem| bad!("the rate's period: {problem}"))?;
         if self.count.is_nan() || self.count < 0.0 {
             Err(bad!("a rate cannot be negative; \"0/s\" refuses everything"))
@@ -156,19 +185,32 @@ impl FromStr for Rate {
         if !count.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.') {
             return Err(malformed());
         }
-        let period = period.trim();
+        let (count, period): (f64, _) = (count.parse().map_err(|_| malformed())?, period.trim());
         let one = if period.starts_with(|first: char| first.is_ascii_digit()) { "" } else { "1" };
-        let rate = Self {
-            count: count.parse().map_err(|_| malformed())?,
-            period: format!("{one}{period}").parse().map_err(|_| malformed())?,
+        let period = format!("{one}{period}");
+        let has_unit = |text: &str, units: &[&str]| {
+            text.split(|it: char| !it.is_alphabetic()).any(|word| units.contains(&word))
         };
-        rate.check().map(|()| rate)
+        let rate = if matches!(&*period.replace(' ', ""), "1month" | "1months" | "1mo") {
+            Self { count, ..Self::per_month(0) }
+        } else if has_unit(text, &["M"]) {
+            return Err(bad!("the M in {text:?} could mean minutes or months; write min or month"));
+        } else if has_unit(&period, &["month", "months", "y", "yr", "yrs", "year", "years"]) {
+            return Err(bad!(
+                "months and years differ in length: write {text:?} in days, as in \"{count}/365day\", \
+                 or use a quota, which can start again each month"
+            ));
+        } else {
+            Self { count, period: period.parse().map_err(|_| malformed())?, is_monthly: false }
+        };
+        rate.check_amount().map(|()| rate)
     }
 }
 
 impl fmt::Display for Rate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.period.in_units() {
+            _ if self.is_monthly => write!(f, "{}/month", self.count),
             (1, unit) => write!(f, "{}/{unit}", self.count),
             _ => write!(f, "{}/{}", self.count, self.period),
         }

@@ -198,6 +198,7 @@ macro_rules! section {
 /// The type that a builder method takes. Numbers are taken as they are, so that literals infer.
 macro_rules! given {
     ($type:ty, limit) => { $type };
+    ($type:ty, ratio) => { $type };
     ($type:ty, $name:ident) => { impl Into<$type> };
     ($type:ty as $given:ty) => { $given };
     ($type:ty) => { impl Into<$type> };
@@ -225,6 +226,15 @@ impl<Table> Form<Table> {
             Self::Text(text) => Ok(vec![text]),
             Self::List(list) => Ok(list),
             _ => Err(bad!("expected text or a list, such as {example}")),
+        }
+    }
+
+    /// Like [`texts`](Self::texts), where a number or a flag stands for its text.
+    pub(crate) fn words(self, example: &str) -> Result<Vec<String>, BadValue> {
+        match self {
+            Self::Flag(flag) => Ok(vec![flag.to_string()]),
+            Self::Whole(number) => Ok(vec![number.to_string()]),
+            other => other.texts(example),
         }
     }
 
@@ -268,8 +278,16 @@ impl<'de, Table: Deserialize<'de>> de::Visitor<'de> for FormVisitor<Table> {
         Ok(Form::Text(text.to_owned()))
     }
 
-    fn visit_seq<A: de::SeqAccess<'de>>(self, items: A) -> Result<Self::Value, A::Error> {
-        Vec::deserialize(value::SeqAccessDeserializer::new(items)).map(Form::List)
+    fn visit_seq<A: de::SeqAccess<'de>>(self, mut items: A) -> Result<Self::Value, A::Error> {
+        let mut texts = Vec::new();
+        while let Some(item) = items.next_element::<Form>()? {
+            texts.push(match item {
+                Form::Text(text) => text,
+                Form::Whole(number) => number.to_string(),
+                _ => return Err(de::Error::custom("this list holds only text and whole numbers")),
+            });
+        }
+        Ok(Form::List(texts))
     }
 
     fn visit_map<A: de::MapAccess<'de>>(self, fields: A) -> Result<Self::Value, A::Error> {

@@ -122,8 +122,5 @@ fn a_whole_tick_of_silence_cools_it_and_a_shorter_pause_keeps_its_trend() {
 #[test]
 fn a_rate_of_zero_has_no_reset_to_wait_for() {
     let rig = Rig::new(&(on_all("bucket = { rate = '0/s' }") + "[http]\nratelimit_headers = true"));
-    assert_eq!(
-        tower_sentinel_core::Balance::behind(&rig.refusal(&get("/"))).unwrap().reset,
-        Duration::ZERO
-    );
+    assert_eq!(rig.refusal(&get("/")).balance().unwrap().reset, Duration::ZERO);
 }

@@ -174,17 +174,11 @@ fn balances_tell_what_is_left() {
     );
     let _first = rig.enter(&get("/"));
     let second = rig.at(4000).enter(&get("/"));
-    let told: Vec<_> = second
-        .balances()
-        .iter()
-        .map(|(_, left)| (left.limit, left.period, left.remaining, left.reset))
-        .collect();
+    let mut headers = http::HeaderMap::new();
+    second.add_ratelimit_headers(&mut headers);
+    assert_eq!(headers["ratelimit"], r#""rule-3";r=1;t=6, "rule-1";r=2, "rule-2";r=3;t=56"#);
     assert_eq!(
-        told,
-        [
-            (4, None, 2, ms(0)),
-            (5, Some(ms(60_000)), 3, ms(56_000)),
-            (3, Some(ms(30_000)), 1, ms(6000))
-        ]
+        headers["ratelimit-policy"],
+        r#""rule-3";q=3;w=30, "rule-1";q=4;qu="concurrent-requests", "rule-2";q=5;w=60"#
     );
 }

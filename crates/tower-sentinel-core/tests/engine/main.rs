@@ -3,6 +3,7 @@
 
 mod breaker;
 mod bucket;
+mod budgets;
 mod combined;
 mod keys;
 mod matching;

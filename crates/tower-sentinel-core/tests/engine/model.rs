@@ -93,6 +93,13 @@ impl Model {
             .iter()
             .map(|&(identity, amount)| (lifetime(identity), identity, amount))
             .collect();
+        // A queue that is gone holds nobody up.
+        let is_gone =
+            |budget: &Budget| self.rules.iter().all(|it| (it.0, it.1) != (budget.0, budget.1));
+        self.states
+            .iter_mut()
+            .filter(|it| is_gone(it.0))
+            .for_each(|(_, state)| state.turns.clear());
     }
 
     fn take_permits(&mut self, budgets: &[(Budget, u64)]) -> bool {

@@ -2,12 +2,14 @@ use std::borrow::Cow;
 use std::collections::VecDeque;
 use std::net::IpAddr;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use proptest::test_runner::{Config, RngSeed};
-use tower_sentinel_core::rule::{Http, Method, RuleSet};
+use tower_sentinel_core::rule::{Http, Key, Method, RuleSet};
 use tower_sentinel_core::stats::{ResourceStats, RuleStats};
-use tower_sentinel_core::{Call, Clock, Decision, Engine, Entry, Refusal, Target, Waiting};
+use tower_sentinel_core::{
+    Call, Clock, Decision, Engine, Entry, KeyValue, Refusal, Target, Waiting,
+};
 
 pub fn seeded(cases: u32) -> Config {
     Config {
@@ -41,6 +43,14 @@ pub struct Request {
     pub cost: u32,
     pub time_left: Option<Duration>,
     pub runtime: u64,
+    pub headers: Vec<(&'static str, String)>,
+}
+
+impl Request {
+    pub fn with(mut self, header: &'static str, value: &str) -> Self {
+        self.headers.push((header, value.into()));
+        self
+    }
 }
 
 pub fn get(path: &str) -> Request {
@@ -53,6 +63,7 @@ pub fn get(path: &str) -> Request {
         cost: 1,
         time_left: None,
         runtime: 0,
+        headers: Vec::new(),
     }
 }
 
@@ -85,6 +96,14 @@ impl Call for Request {
         self.origin.as_deref().map(Cow::Borrowed)
     }
 
+    fn value(&self, key: &Key) -> KeyValue<'_> {
+        let mut values = self.headers.iter().filter(|it| *key == Key::Header(it.0.into()));
+        match (values.next(), values.next()) {
+            (_, Some(_)) => KeyValue::Ambiguous,
+            (only, None) => only.map(|it| Cow::Borrowed(&*it.1)).into(),
+        }
+    }
+
     fn cost(&self, _: Option<&str>) -> u32 {
         self.cost
     }
@@ -99,7 +118,8 @@ impl Call for Request {
 }
 
 #[derive(Clone, Default)]
-pub struct ManualClock(Arc<Mutex<Duration>>);
+/// With the wall clock's time at its zero.
+pub struct ManualClock(Arc<Mutex<Duration>>, Arc<Mutex<Duration>>);
 
 impl ManualClock {
     pub fn set(&self, to: Duration) {
@@ -110,6 +130,10 @@ impl ManualClock {
 impl Clock for ManualClock {
     fn now(&self) -> Duration {
         *self.0.lock().unwrap()
+    }
+
+    fn wall(&self) -> SystemTime {
+        UNIX_EPOCH + *self.1.lock().unwrap() + self.now()
     }
 }
 
@@ -138,6 +162,13 @@ impl Rig {
 
     pub fn after(&self, time: Duration) -> &Self {
         self.clock.set(self.now() + time);
+        self
+    }
+
+    /// Sets the wall clock alone.
+    pub fn on(&self, date: &str) -> &Self {
+        let since_epoch = humantime::parse_rfc3339(date).unwrap().duration_since(UNIX_EPOCH);
+        *self.clock.1.lock().unwrap() = since_epoch.unwrap() - self.now();
         self
     }
 

@@ -136,6 +136,42 @@ fn two_caps_that_wait_cannot_deadlock() {
     assert!(rig.resume_as(&from("a"), same).is_ok());
 }
 
+#[test]
+fn calls_that_wait_for_a_permit_follow_a_reload() {
+    let cap = |limit: u32| on_all(&format!("concurrency = {{ limit = {limit}, max_wait = '9s' }}"));
+    let off = format!("{}enabled = false", cap(3));
+    for (new, at_once, in_the_end) in
+        [(cap(4), 1, 3), (cap(1), 0, 1), (cap(0), 0, 0), (off, 3, 3), ("rule = []".into(), 3, 3)]
+    {
+        let rig = Rig::new(&cap(3));
+        let running = [(); 3].map(|()| rig.enter(&get("/")));
+        let line = [(); 3].map(|()| rig.wait(&get("/")));
+        let bells = line.each_ref().map(|waiting| listen(waiting));
+        let woken = || bells.iter().filter(|bell| bell.0.load(Relaxed)).count();
+        rig.engine.replace(rules(&new));
+        assert_eq!(woken(), at_once, "{new}");
+        drop(running);
+        assert_eq!(woken(), in_the_end, "{new}");
+        let admitted = line.map(|waiting| rig.resume(waiting).ok());
+        assert_eq!(admitted.iter().flatten().count(), in_the_end, "{new}");
+    }
+}
+
+#[test]
+fn queued_calls_go_sooner_when_a_reload_raises_the_rate_or_removes_the_rule() {
+    let queue = |rate| on_all(&format!("queue = {{ rate = '{rate}', max_wait = '9s' }}"));
+    let rig = Rig::new(&queue("1/s"));
+    rig.burst(1);
+    let line = [(); 4].map(|()| rig.wait(&get("/")));
+    let gone =
+        |at| line.iter().filter(|waiting| rig.at(at).now() > ms(0) && is_over(waiting)).count();
+    rig.at(500).engine.replace(rules(&queue("10/s")));
+    assert_eq!(rig.offer(&get("/")), Ok(ms(400)));
+    assert_eq!([500, 599, 600].map(gone), [1, 1, 2]);
+    rig.engine.replace(rules("rule = []"));
+    assert_eq!(gone(600), 4);
+}
+
 proptest! {
     #![proptest_config(seeded(200))]
 

@@ -6,10 +6,9 @@ use http::{HeaderName, HeaderValue, Response};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use tower_sentinel_core::{Reason, Refusal};
 
-use crate::grpc::{INTERNAL, PERMISSION_DENIED, RESOURCE_EXHAUSTED, STATUS, UNAVAILABLE};
+use crate::grpc::{INTERNAL, PERMISSION_DENIED, PUSHBACK, RESOURCE_EXHAUSTED, STATUS, UNAVAILABLE};
 
 static MESSAGE: HeaderName = HeaderName::from_static("grpc-message");
-static PUSHBACK: HeaderName = HeaderName::from_static("grpc-retry-pushback-ms");
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'%').add(b' ');
 
 pub(super) fn refuse(refusal: &Refusal, content_type: &HeaderValue) -> Response<Bytes> {
@@ -33,5 +32,6 @@ pub(super) fn refuse(refusal: &Refusal, content_type: &HeaderValue) -> Response<
     if let Some(pushback) = milliseconds.or(refusal.is_final().then_some(-1)) {
         headers.insert(&PUSHBACK, pushback.into());
     }
+    refusal.add_ratelimit_headers(headers);
     response
 }

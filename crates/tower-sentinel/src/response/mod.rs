@@ -1,24 +1,19 @@
 //! What refused callers get.
 
 mod grpc;
-pub(crate) mod ratelimit;
 
 use bytes::Bytes;
-use http::header::{CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER};
+use http::header::{CONNECTION, CONTENT_LENGTH};
 use http::{HeaderValue, Method, Response, StatusCode, Version};
-use tower_sentinel_core::{Balance, Refusal};
+use tower_sentinel_core::Refusal;
 
-use self::ratelimit::whole_seconds;
 use crate::hooks::Hooks;
 use crate::view::RequestView;
 
 pub(crate) fn refuse(refusal: Refusal, request: RequestView<'_>, hooks: &Hooks) -> Response<Bytes> {
     let grpc_type = crate::grpc::content_type(request);
     let mut response = grpc_type
-        .map_or_else(|| plain(&refusal), |content_type| grpc::refuse(&refusal, content_type));
-    if let Some(balance) = Balance::behind(&refusal) {
-        ratelimit::add_headers(&[(refusal.rule(), balance)], response.headers_mut());
-    }
+        .map_or_else(|| refusal.to_response(), |content_type| grpc::refuse(&refusal, content_type));
     // A page of the user's would hide the fix for an error in the set-up.
     if let (Some(rewrite), None, false) =
         (&hooks.responder, grpc_type, refusal.reason().is_setup_error())
@@ -42,22 +37,4 @@ fn fit_to_protocol(response: &mut Response<Bytes>, request: RequestView<'_>) {
     if request.is_inbound() && request.version() < Version::HTTP_2 && request.declares_body() {
         response.headers_mut().insert(CONNECTION, const { HeaderValue::from_static("close") });
     }
-}
-
-fn plain(refusal: &Refusal) -> Response<Bytes> {
-    let is_default = refusal.message() == refusal.reason().default_message();
-    let text = if is_default {
-        Bytes::from_static(refusal.reason().default_message().as_bytes())
-    } else {
-        refusal.message().to_owned().into()
-    };
-    let mut response = Response::new(text);
-    *response.status_mut() =
-        StatusCode::from_u16(refusal.status()).unwrap_or(StatusCode::TOO_MANY_REQUESTS);
-    let headers = response.headers_mut();
-    headers.insert(CONTENT_TYPE, const { HeaderValue::from_static("text/plain; charset=utf-8") });
-    if let Some(time) = refusal.retry_after() {
-        headers.insert(RETRY_AFTER, whole_seconds(time).max(1).into());
-    }
-    response
 }

@@ -27,22 +27,23 @@ pub(super) fn check_rules(
     keys: &[&str],
     costs: &[&str],
 ) -> Result<(), Invalid> {
-    let registered = |field: &str, name: &str, known: &[&str]| {
+    let registered = |field: &str, name: &str| {
+        let (known, method) = if field == "cost" { (costs, "cost") } else { (keys, "key") };
         if known.contains(&name) {
             return Ok(());
         }
         let hint = hint(name, known.iter().copied());
-        let fix = format!("register it with `Loader::{field}` before loading{hint}");
+        let fix = format!("register it with `Loader::{method}` before loading{hint}");
         Err(Invalid::new(field, format_args!("no extractor is called {name:?}; {fix}")))
     };
     let check = |rule: &ValidRule| {
-        for part in rule.key_parts() {
-            if let Key::Custom(name) = part {
-                registered("key", name, keys)?;
+        for (field, key) in rule.keys_read() {
+            if let Key::Custom(name) = key {
+                registered(field, name)?;
             }
         }
         if let Some(Cost::Custom(name)) = &rule.cost {
-            registered("cost", name, costs)?;
+            registered("cost", name)?;
         }
         require(!rule.is_cluster() || HAS_REDIS, "cluster", NO_REDIS)?;
         let no_url = "needs a Redis: set `redis` under [cluster], or $SENTINEL_REDIS_URL";
@@ -50,8 +51,7 @@ pub(super) fn check_rules(
     };
     for part in set.overload.client_key() {
         if let Key::Custom(name) = part {
-            let in_section = |it: Invalid| Invalid::new("overload.fair_by", &it.message);
-            registered("key", name, keys).map_err(in_section)?;
+            registered("overload.fair_by", name)?;
         }
     }
     set.rules.iter().enumerate().try_for_each(|(place, rule)| {

@@ -2,10 +2,24 @@
 
 use tower_sentinel_core::rule::closest;
 
+/// For fields that are put directly in a rule, and belong elsewhere.
+fn misplaced(field: &str) -> Option<&'static str> {
+    Some(match field {
+        "id" => "did you mean `name`?",
+        "max_wait" | "max_queued" => "it goes inside `concurrency` or `queue`",
+        "time_zone" | "timezone" => "`time_zone` goes inside `quota`",
+        "burst" => "it goes inside `bucket`",
+        _ => return None,
+    })
+}
+
 pub(super) fn reword(message: &str) -> String {
     if message.starts_with("unknown field") {
         let mut names = message.split('`').skip(1).step_by(2);
         let (unknown, known) = (names.next().unwrap_or_default(), names.collect::<Vec<_>>());
+        if let Some(fix) = misplaced(unknown).filter(|_| known.contains(&"resource")) {
+            return format!("unknown field; {fix}");
+        }
         // What Sentinel and other limiters call our fields.
         let synonyms =
             ["threshold", "count", "qps", "limit", "max", "capacity", "path", "route", "url"];

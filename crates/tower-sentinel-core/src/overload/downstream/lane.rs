@@ -1,6 +1,8 @@
 //! The lane, which all calls outside their route's window share. The [`Watch`] decides when it
 //! needs a limit, the [`Limit`] how many it admits, and [`Demand`] whom.
 
+use std::time::Duration;
+
 use super::limit::{CUT, Limit};
 use super::scale::{FEW, Finish, LATE, NOISE, SAMPLE, Seconds, TARGET, grace};
 use super::slots::{Slot, Slots};
@@ -64,11 +66,13 @@ impl Lane {
 
     pub(super) fn report(&self) -> Option<DownstreamStats> {
         let (limit, sign) = self.limit.as_ref()?;
+        let calls = Some(limit.last_round).filter(|calls| calls.served > 0.0);
         Some(DownstreamStats {
             sign: *sign,
             limit: limit.calls.ceil() as u64,
             in_flight: self.slots.in_use() as u64,
-            slowdown: Some(limit.slowdown).filter(|it| it.is_finite()),
+            latency: calls.and_then(|it| Duration::try_from_secs_f64(it.took / it.served).ok()),
+            slowdown: calls.filter(|_| self.usual.weight >= FEW).map(|it| it.slowdown()),
         })
     }
 
@@ -163,7 +167,8 @@ impl Lane {
                     QueueSign::Surge => TARGET * served_rate * usual + FEW,
                     _ => in_flight.min(served_rate * grace(usual)) / CUT,
                 };
-                self.limit = Some((Limit::new(now, calls, served_rate * usual, in_flight), sign));
+                let limit = Limit::new(now, calls, served_rate * usual, in_flight, watch.recent());
+                self.limit = Some((limit, sign));
             }
         }
     }
@@ -182,6 +187,13 @@ impl Lane {
             Some((limit, _)) => limit.finish(call, usual, is_overtaken),
             None if has_slot => self.watch.finish(call, usual, self.slots.in_use()),
             None => {}
+        }
+    }
+
+    /// For a call whose loss is no sign of a queue.
+    pub(super) fn forget(&mut self, number: u64) {
+        if self.slots.release(number).is_some() && self.limit.is_none() {
+            self.watch.forget(self.slots.in_use());
         }
     }
 

@@ -32,8 +32,9 @@ pub(super) struct Limit {
     /// The most that `busy` has been since the last trial.
     best_busy: f64,
     sizing: Sizing,
-    /// How much slower than usual the last round was.
-    pub(super) slowdown: f64,
+    /// How much slower than usual the last round was, or before the first, what the backlog implies.
+    slowdown: f64,
+    pub(super) last_round: Batch,
     /// For bursts. It grows while the lane both refuses and runs empty.
     room: f64,
     trial: Option<Trial>,
@@ -59,7 +60,9 @@ struct Round {
     calls: Batch,
     /// The usual time of all calls served, whenever they were admitted.
     work: Seconds,
+    /// For how long slots were held by calls that were overtaken, and by those that were lost.
     wasted: Seconds,
+    lost_time: Seconds,
     ran_empty: bool,
 }
 
@@ -82,13 +85,20 @@ struct Reading {
 
 impl Limit {
     /// It begins with a trial at `calls`.
-    pub(super) fn new(now: Seconds, calls: f64, busy: f64, in_flight: f64) -> Self {
+    pub(super) fn new(
+        now: Seconds,
+        calls: f64,
+        busy: f64,
+        in_flight: f64,
+        last_round: Batch,
+    ) -> Self {
         Self {
             calls: calls.max(FEW),
             busy,
             best_busy: 0.0,
             sizing: Sizing::default(),
             slowdown: in_flight / busy,
+            last_round,
             room: 0.0,
             trial: Some(Trial::default()),
             cut_at: now,
@@ -154,6 +164,7 @@ impl Limit {
         }
         if call.admitted >= self.cut_at {
             self.round.calls.add(call.is_served, call.latency(), usual);
+            self.round.lost_time += if call.is_served { 0.0 } else { call.latency() };
         }
     }
 
@@ -167,6 +178,7 @@ impl Limit {
         self.round.ran_empty |= in_flight == 0.0;
         let Some(reading) = self.read_round(now) else { return };
         let round = std::mem::replace(&mut self.round, Round::starting(now));
+        self.last_round = round.calls;
         let slowdown_before = std::mem::replace(&mut self.slowdown, reading.slowdown);
         if let Some(trial) = self.trial {
             if let Some(lower) = self.next_cut(trial, &reading, slowdown_before) {
@@ -179,7 +191,13 @@ impl Limit {
             return;
         }
 
-        self.sizing.hear_round(&round.calls, round.wasted);
+        // Losses with no queue are no fault of the wait, so they need room and not a lower limit.
+        let loses_anyway = round.calls.lost >= FEW && reading.slowdown <= LATE * self.stretch();
+        if loses_anyway {
+            self.sizing.forget_losses();
+        }
+        let wasted = round.wasted + if loses_anyway { round.lost_time } else { 0.0 };
+        self.sizing.hear_round(&round.calls, wasted);
         let is_due =
             self.rounds_since_trial >= self.trial_every || self.busy < self.best_busy / 2.0;
         if is_due && reading.is_queued && !reading.is_failing {

@@ -224,6 +224,9 @@ impl Limiter for Gate {
         let usual = in_lane.then(|| window.usual.or(outlook.usual).mean);
         let is_lesson = window.hear(call, ticket.has(Ticket::BEGAN_CALM), &outlook);
         match usual {
+            Some(_) if window.is_natural_loss(call) && !outlook.is_limited => {
+                self.shared.with_lane(|lane, _| lane.forget(ticket.number()));
+            }
             Some(usual) => self
                 .shared
                 .with_lane(|lane, _| lane.finish(ticket.number(), call, usual, is_lesson)),

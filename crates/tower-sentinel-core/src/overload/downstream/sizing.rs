@@ -34,11 +34,15 @@ impl Sizing {
         }
     }
 
+    pub(super) fn forget_losses(&mut self) {
+        self.losses = 0.0;
+    }
+
     pub(super) fn hear_trial(&mut self, stretch: f64, calls: &Batch) {
         (self.stretch, self.usual_on_trial) = (stretch, calls.usual());
     }
 
-    /// `wasted` is the time for which overtaken calls held slots, beside these.
+    /// `wasted` is the time for which other calls held slots, beside these.
     pub(super) fn hear_round(&mut self, calls: &Batch, wasted: Seconds) {
         let spare = MOST_SPARE.min(1.0 + wasted / calls.took.max(NOISE));
         self.spare = if calls.served > 0.0 { self.spare.midpoint(spare) } else { 1.0 };

@@ -54,6 +54,8 @@ pub(super) struct Watch {
     pub(super) lateness: f64,
     /// Calls admitted and not served: those in flight, and those lost after a wait.
     backlog: f64,
+    /// The most that it has been when it was judged.
+    peak: f64,
     offered: f64,
     served: f64,
     first_answer: Seconds,
@@ -106,6 +108,16 @@ impl Watch {
         self.backlog -= calls;
     }
 
+    /// For a call that was late, but has left no work behind.
+    pub(super) fn forget(&mut self, in_flight: f64) {
+        (self.backlog, self.lateness) = (self.backlog - 1.0, self.lateness.min(2.0 * in_flight));
+    }
+
+    /// The last calls to finish.
+    pub(super) fn recent(&self) -> Batch {
+        self.last_batch.and(self.batch)
+    }
+
     pub(super) fn finish(&mut self, call: Finish, usual: Seconds, in_flight: f64) {
         let is_on_time = !is_late(call.latency(), usual);
         if is_on_time {
@@ -139,7 +151,7 @@ impl Watch {
     ) -> Finding {
         let (grace, age) = (grace(usual), now - self.began);
         // Where calls are lost and the others are on time, something is sick, and not busy.
-        let is_slow = self.last_batch.and(self.batch).slowdown() > TARGET;
+        let is_slow = self.recent().slowdown() > TARGET;
         // Callers who give up sooner than a grace leave no time to wait it out.
         let is_losing = self.batch.lost >= (SAMPLE / 2.0).max(MOST * self.batch.served);
         let overall_rate = self.served / age.max(NOISE);
@@ -160,7 +172,14 @@ impl Watch {
         let is_standing =
             is_stuck && age > STANDS_AFTER * grace && exceeds(in_flight, STANDING_WAIT);
 
-        if (is_overdue || is_urgent) && has_risen(SURGE) && age > SURGE_LASTS * grace {
+        // Once a burst is over, refusing the calls after it would not shorten its backlog.
+        self.peak = self.peak.max(self.backlog);
+        let is_surging = has_risen(SURGE) && age > SURGE_LASTS * grace && self.backlog >= self.peak;
+
+        if in_flight <= 2.0 * FEW && self.growing_since != now {
+            // No limit would be much lower than this.
+            Finding::Nothing
+        } else if (is_overdue || is_urgent) && is_surging {
             Finding::Queue(QueueSign::Surge, best_rate)
         } else if (is_overdue || is_failing) && is_growing {
             Finding::Queue(QueueSign::Growing, rate)

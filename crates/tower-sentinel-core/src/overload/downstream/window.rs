@@ -10,6 +10,8 @@ const STEP: f64 = 0.5;
 const LOSS_STEP: f64 = STEP / 8.0;
 /// A first answer within this share of a grace shows that a route is not slow by nature after all.
 const QUICK: f64 = 0.25;
+/// A call was in no queue if one that came this share of its time later has been served.
+const WELL_OVERTAKEN: f64 = 0.25;
 /// Fading is done this many times a grace, and not at every call.
 const FADES_A_GRACE: f64 = 64.0;
 
@@ -39,6 +41,8 @@ pub(super) struct Window {
     pub(super) spell: u64,
     pub(super) stage: Stage,
     adopted_until: Seconds,
+    /// The latest admission that has been served.
+    served_up_to: Seconds,
 }
 
 /// A route of long polls earns nothing for minutes, so it is recognised by its silence.
@@ -129,11 +133,22 @@ impl Window {
         self.in_flight = (self.in_flight - 1.0).max(0.0);
     }
 
+    /// Whether a call was lost as long polls are when their callers leave: not in any queue, on a
+    /// route whose usual time is not known yet.
+    pub(super) fn is_natural_loss(&self, call: Finish) -> bool {
+        !call.is_served
+            && self.usual.weight < SAMPLE
+            && self.served_up_to > call.admitted + WELL_OVERTAKEN * call.latency()
+    }
+
     /// Hears of any call of the route, in the window or not. Returns whether the lane may
     /// learn from it too.
     #[inline]
     pub(super) fn hear(&mut self, call: Finish, began_calm: bool, lane: &Outlook) -> bool {
         let (latency, usual) = (call.latency(), self.usual.or(lane.usual));
+        if call.is_served {
+            self.served_up_to = self.served_up_to.max(call.admitted);
+        }
         if self.stage != Stage::Known && self.hear_early(call, lane) {
             return false;
         }

@@ -126,7 +126,7 @@ impl ClusterRule {
 impl<A: Divisible> ClusterLimiter<A> {
     /// The whole cluster's limits for this key, and this node's share of them.
     fn limits(&self, key: u64, cost: u32) -> (A, A) {
-        let (written, nodes) = (self.limits.for_key(key), self.rule.status.nodes());
+        let (written, nodes) = (self.limits.on_plan(key, 0), self.rule.status.nodes());
         if self.rule.per_node {
             (written.scale(nodes, 1, 1), *written)
         } else {

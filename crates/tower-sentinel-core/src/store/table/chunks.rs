@@ -37,8 +37,8 @@ impl<T> Chunks<T> {
         }
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = &T> {
-        self.first.iter().chain(self.others.iter().flatten())
+    pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        self.first.iter_mut().chain(self.others.iter_mut().flatten())
     }
 
     fn last_chunk(&mut self) -> &mut Vec<T> {

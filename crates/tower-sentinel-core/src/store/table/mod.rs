@@ -28,11 +28,17 @@ const TIDY_ROWS: usize = 1024;
 
 /// What the table needs to know about the state it holds.
 pub(crate) trait Retention<T> {
-    fn max_keys(&self) -> usize;
+    fn max_keys(&self) -> usize {
+        usize::MAX
+    }
+
     /// Whether forgetting it would change no decision.
     fn is_idle(&self, key: u64, state: &T, now: Timestamp) -> bool;
+
     /// Whether calls in flight still depend on it.
-    fn is_pinned(&self, state: &T) -> bool;
+    fn is_pinned(&self, _: &T) -> bool {
+        false
+    }
 }
 
 pub(crate) struct Table<T> {
@@ -42,7 +48,7 @@ pub(crate) struct Table<T> {
 }
 
 struct Row<T> {
-    /// The key's upper bytes, and `SEEN` if it called again since the hand last passed.
+    /// The key's upper bytes, its tag, and `SEEN` if it called again since the hand last passed.
     word: u64,
     state: T,
 }
@@ -81,34 +87,50 @@ impl<T: Default> Table<T> {
         policy: &impl Retention<T>,
         use_state: impl FnOnce(&mut T) -> R,
     ) -> R {
+        self.with_tag(key, 0, now, policy, use_state)
+    }
+
+    /// Also leaves seven bits of `tag` with the key.
+    #[inline]
+    pub(crate) fn with_tag<R>(
+        &self,
+        key: u64,
+        tag: u8,
+        now: Timestamp,
+        policy: &impl Retention<T>,
+        use_state: impl FnOnce(&mut T) -> R,
+    ) -> R {
         let mut guard = self.shards.get_or_new(key as usize % SHARDS).lock();
-        let Shard { index, rows, .. } = &mut *guard;
-        let is_key = |at: &u16| {
-            rows.get(usize::from(*at)).is_some_and(|row| (row.word ^ key) & !LOW_BYTE == 0)
-        };
-        match index.find(hash(key), is_key).and_then(|at| rows.get_mut(usize::from(*at))) {
+        let word = key & !LOW_BYTE | u64::from(tag << 1);
+        match guard.find(key) {
             Some(row) => {
-                row.word |= SEEN;
+                row.word = word | SEEN;
                 use_state(&mut row.state)
             }
             None => {
                 let mut state = T::default();
                 let result = use_state(&mut state);
-                self.keep(&mut guard, key, state, now, policy);
+                self.keep(&mut guard, key, Row { word, state }, now, policy);
                 result
             }
         }
+    }
+
+    /// 0 for a key that is not held.
+    pub(crate) fn tag(&self, key: u64) -> u8 {
+        let shard = self.shards.get(key as usize % SHARDS);
+        shard.and_then(|shard| Some(shard.lock().find(key)?.word as u8 >> 1)).unwrap_or(0)
     }
 
     fn keep(
         &self,
         shard: &mut Shard<T>,
         key: u64,
-        state: T,
+        row: Row<T>,
         now: Timestamp,
         policy: &impl Retention<T>,
     ) {
-        if policy.is_idle(key, &state, now) {
+        if policy.is_idle(key, &row.state, now) {
             return;
         }
         self.forget(shard.sweep(key as usize % SHARDS, 2, now, policy));
@@ -118,7 +140,7 @@ impl<T: Default> Table<T> {
                 self.evict(shard, policy);
             }
         }
-        if shard.push(Row { word: key & !LOW_BYTE, state }) {
+        if shard.push(row) {
             self.len.fetch_add(1, Relaxed);
         }
     }
@@ -169,9 +191,12 @@ impl<T: Default> Table<T> {
         self.len.load(Relaxed)
     }
 
-    pub(crate) fn for_each(&self, mut visit: impl FnMut(&T)) {
-        for shard in (0..SHARDS).filter_map(|number| self.shards.get(number)) {
-            shard.lock().rows.iter().for_each(|row| visit(&row.state));
+    /// `visit` gets each key, its tag and its state.
+    pub(crate) fn for_each(&self, mut visit: impl FnMut(u64, u8, &mut T)) {
+        for (number, shard) in (0..SHARDS).filter_map(|it| Some((it, self.shards.get(it)?))) {
+            for Row { word, state } in shard.lock().rows.iter_mut() {
+                visit(*word & !LOW_BYTE | number as u64, *word as u8 >> 1, state);
+            }
         }
     }
 }
@@ -181,6 +206,15 @@ fn rehash<T>(rows: &Chunks<Row<T>>) -> impl Fn(&u16) -> u64 {
 }
 
 impl<T> Shard<T> {
+    #[inline]
+    fn find(&mut self, key: u64) -> Option<&mut Row<T>> {
+        let Self { index, rows, .. } = self;
+        let is_key = |at: &u16| {
+            rows.get(usize::from(*at)).is_some_and(|row| (row.word ^ key) & !LOW_BYTE == 0)
+        };
+        rows.get_mut(usize::from(*index.find(hash(key), is_key)?))
+    }
+
     /// Even at the largest `max_keys`, a shard is far from running out of places.
     fn push(&mut self, row: Row<T>) -> bool {
         let Ok(at) = u16::try_from(self.rows.len()) else { return false };

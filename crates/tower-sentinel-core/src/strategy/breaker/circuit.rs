@@ -8,7 +8,9 @@ use std::collections::VecDeque;
 use super::Breaker;
 use crate::breaker_state::BreakerState;
 use crate::refusal::{Reason, Retry};
-use crate::strategy::claim::{Algorithm, Claim, Commit, Denial, Interest, Outcome, Progress};
+use crate::strategy::claim::{
+    Algorithm, Change, Claim, Commit, Denial, Interest, Outcome, Progress,
+};
 use crate::time::{MILLISECOND, Nanos, SECOND, Timestamp};
 
 const SLICES: u64 = 20;
@@ -324,6 +326,12 @@ impl Algorithm for CircuitBreaker {
             _ => {}
         }
         if verdict.is_some() { Interest::Nothing } else { Interest::Everything }
+    }
+
+    fn change(&self, circuit: &mut Circuit, claim: &Claim<'_>, change: Change) {
+        if change == Change::Reset {
+            circuit.enter(Phase::Closed, claim.now);
+        }
     }
 
     /// A breaker that nobody has called for this long has nothing current to say about the service.

@@ -1,11 +1,14 @@
 //! A window's admissions, in slices that each count until their *newest* admission is a period
 //! old. Counting late is what keeps every span within the limit.
 
+use std::ops::Range;
+
 use smallvec::SmallVec;
 
 use crate::time::{Nanos, Timestamp};
 
 const INLINE: usize = 5;
+const HOLDS_OWED: u64 = 1 << 63;
 
 /// Packed into twelve bytes, since a keyed window holds millions.
 #[derive(Clone, Copy, Debug)]
@@ -25,16 +28,55 @@ impl Slice {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Ledger {
     /// Oldest first.
     slices: SmallVec<[Slice; INLINE]>,
-    total: u64,
+    /// The slices' sum. With `HOLDS_OWED` it is what is owed instead: few keys owe anything, and
+    /// another word for each would show in a million.
+    tally: u64,
 }
 
 impl Ledger {
     pub(crate) fn len(&self) -> usize {
         self.slices.len()
+    }
+
+    #[inline]
+    pub(super) fn total(&self) -> u64 {
+        let sum = || self.slices.iter().map(|slice| u64::from(slice.count)).sum();
+        if self.tally & HOLDS_OWED == 0 { self.tally } else { sum() }
+    }
+
+    #[inline]
+    fn change_total(&mut self, by: i64) {
+        if self.tally & HOLDS_OWED == 0 {
+            self.tally = self.tally.wrapping_add_signed(by);
+        }
+    }
+
+    /// A debt, or below zero what is left of a grant.
+    #[inline]
+    pub(super) fn owed(&self) -> i64 {
+        if self.tally & HOLDS_OWED == 0 { 0 } else { (self.tally << 1) as i64 >> 1 }
+    }
+
+    /// What is left of a grant.
+    #[inline]
+    pub(super) fn credit(&self) -> u64 {
+        self.owed().min(0).unsigned_abs()
+    }
+
+    pub(super) fn set_owed(&mut self, owed: i64) {
+        self.tally = if owed == 0 { self.total() } else { owed as u64 | HOLDS_OWED };
+    }
+
+    pub(super) fn first_expiry(&self, period: Nanos) -> Option<Timestamp> {
+        self.expiries(period).next().map(|(expiry, _)| expiry)
+    }
+
+    pub(super) fn postpone(&mut self, by: Nanos) {
+        self.slices.iter_mut().for_each(|it| *it = Slice::new(it.newest() + by, it.count));
     }
 
     #[inline]
@@ -49,14 +91,14 @@ impl Ledger {
     }
 
     #[inline]
-    pub(super) fn used(&self, now: Timestamp, period: Nanos) -> u64 {
+    pub(in crate::strategy) fn used(&self, now: Timestamp, period: Nanos) -> u64 {
         let expired = self.expiries(period).take_while(|(expiry, _)| *expiry <= now);
-        self.total - expired.map(|(_, count)| count).sum::<u64>()
+        self.total() - expired.map(|(_, count)| count).sum::<u64>()
     }
 
     /// When no more than `level` will be in use.
     pub(super) fn falls_to(&self, level: u64, period: Nanos) -> Timestamp {
-        let mut left = self.total;
+        let mut left = self.total();
         let still_above = |(_, count): &(Timestamp, u64)| {
             let above = left > level;
             left -= count;
@@ -69,15 +111,15 @@ impl Ledger {
     pub(super) fn drop_expired(&mut self, now: Timestamp, period: Nanos) {
         let expired = self.expiries(period).take_while(|(expiry, _)| *expiry <= now).count();
         if expired > 0 {
-            self.total -=
-                self.slices.drain(..expired).map(|slice| u64::from(slice.count)).sum::<u64>();
+            let gone: i64 = self.slices.drain(..expired).map(|slice| i64::from(slice.count)).sum();
+            self.change_total(-gone);
         }
     }
 
     /// Adds to the slice of `width` that holds `at`, which need not be the newest.
     #[inline]
     pub(super) fn add(&mut self, at: Timestamp, count: u32, width: Nanos) {
-        self.total += u64::from(count);
+        self.change_total(count.into());
         let start = at.floor(width);
         let end = start + width.max(1);
         let place = self.slices.iter().rposition(|it| it.newest() < end).map_or(0, |it| it + 1);
@@ -96,13 +138,21 @@ impl Ledger {
         }
     }
 
-    /// Takes back what was added at `at`.
-    pub(super) fn remove(&mut self, at: Timestamp, mut count: u32) {
-        for slice in self.slices.iter_mut().filter(|slice| slice.newest() >= at) {
-            let taken = count.min(slice.count);
-            slice.count -= taken;
-            count -= taken;
-            self.total -= u64::from(taken);
+    /// Takes back what was added at the start of `within`, from the slices that end in it.
+    pub(super) fn remove(&mut self, within: Range<Timestamp>, count: u32) {
+        let mut left = count;
+        let first = self.slices.partition_point(|slice| slice.newest() < within.start);
+        for slice in self.slices[first..].iter_mut().take_while(|it| it.newest() < within.end) {
+            let taken = left.min(slice.count);
+            (slice.count, left) = (slice.count - taken, left - taken);
+        }
+        self.change_total(-i64::from(count - left));
+    }
+
+    /// Calls that were refunded must not use up the slices of those that count.
+    pub(super) fn drop_empty(&mut self) {
+        if self.slices.iter().any(|slice| slice.count == 0) {
+            self.slices.retain(|slice| slice.count > 0);
         }
     }
 }

@@ -1,11 +1,12 @@
 //! The sliding window: no span of one period ever holds more than the limit.
 
+mod debt;
 mod ledger;
 
 use std::time::Duration;
 
 pub(crate) use self::ledger::Ledger;
-use super::claim::{Algorithm, Claim, Commit, Denial};
+use super::claim::{Algorithm, Change, Claim, Commit, Denial};
 use super::definition::{Definition, Override, Profile, never_fits};
 use super::warm_up::{self, Ramp, WarmUp};
 use crate::refusal::{Balance, Reason, Retry};
@@ -44,7 +45,8 @@ impl Definition for Window {
     }
 
     fn profile(&self) -> Profile {
-        Profile::paced(self.rate, self.warm_up.as_ref(), self.rate.whole().1)
+        let paced = Profile::paced(self.rate, self.warm_up.as_ref(), self.rate.whole().1);
+        Profile { settles: true, ..paced }
     }
 
     fn take_from(&mut self, fields: &mut Override) {
@@ -122,9 +124,7 @@ impl SlidingWindow {
             return Retry::Never;
         }
         // A warming rule may have cooled by then, so the time is told for the cold limit.
-        Retry::After(
-            ledger.falls_to(self.limit_at(0.0, claim.cost) - cost, self.period) - claim.now,
-        )
+        Retry::After(self.time_of_room(ledger, self.limit_at(0.0, claim.cost), cost) - claim.now)
     }
 }
 
@@ -135,7 +135,9 @@ impl Algorithm for SlidingWindow {
 
     #[inline]
     fn check(&self, ledger: &mut Ledger, claim: &Claim<'_>) -> Result<Nanos, Denial> {
-        if u64::from(claim.cost) <= self.room(ledger, claim) && self.limit > 0 {
+        self.pay(ledger, claim.now);
+        let fits = u64::from(claim.cost) <= self.room(ledger, claim) + ledger.credit();
+        if fits && ledger.owed() <= 0 && self.limit + ledger.credit() > 0 {
             Ok(0)
         } else {
             Err(Denial::Refuse(Reason::Rate, self.retry(ledger, claim)))
@@ -144,32 +146,58 @@ impl Algorithm for SlidingWindow {
 
     #[inline]
     fn commit(&self, ledger: &mut Ledger, claim: &Claim<'_>) -> Timestamp {
+        let mut cost = claim.cost;
+        if ledger.owed() != 0 {
+            self.pay(ledger, claim.now);
+            // A grant pays for what there is no room for.
+            let granted =
+                u64::from(cost).saturating_sub(self.room(ledger, claim)).min(ledger.credit());
+            ledger.set_owed(ledger.owed() + granted as i64);
+            cost -= granted as u32;
+        }
         let at = Self::time(ledger, claim.now);
         ledger.drop_expired(at, self.period);
-        self.record(ledger, at, claim.cost);
+        self.record(ledger, at, cost);
         at
     }
 
     fn undo(&self, ledger: &mut Ledger, claim: &Claim<'_>, ticket: Timestamp) {
         // Once its own slice may have gone, it would be taken from another call's.
         if ticket + self.period > Self::time(ledger, claim.now) {
-            ledger.remove(ticket, claim.cost);
+            ledger.remove(ticket..Timestamp::NEVER, claim.cost);
         }
+    }
+
+    fn change(&self, ledger: &mut Ledger, claim: &Claim<'_>, change: Change) {
+        self.apply(ledger, change, claim.now);
+    }
+
+    fn size(&self) -> Option<u64> {
+        Some(self.limit)
+    }
+
+    /// What was granted is not lost to a flood of other keys.
+    fn is_pinned(ledger: &Ledger) -> bool {
+        ledger.credit() > 0
     }
 
     /// A rate of zero has no period of its own, so it forgets nothing that the next rate may need.
     fn is_idle(&self, ledger: &Ledger, now: Timestamp) -> bool {
-        ledger.newest().is_none_or(|newest| newest + self.period <= now && self.limit > 0)
+        let ledger = self.paid(ledger, now);
+        ledger.owed() == 0
+            && ledger.newest().is_none_or(|newest| newest + self.period <= now && self.limit > 0)
     }
 
     fn balance(&self, ledger: &Ledger, claim: &Claim<'_>) -> Option<Balance> {
-        let used = ledger.used(claim.now, self.period);
-        let reset = ledger.falls_to(used.saturating_sub(1), self.period).since(claim.now);
+        let (ledger, limit) =
+            (self.paid(ledger, claim.now), self.limit_at(claim.warmth, claim.cost));
+        let remaining = self.room(&ledger, claim) + ledger.credit();
         Some(Balance {
-            limit: self.limit_at(claim.warmth, claim.cost),
+            limit,
             period: Some(Duration::from_nanos(self.period)),
-            remaining: self.room(ledger, claim),
-            reset,
+            remaining,
+            reset: self.time_of_room(&ledger, limit, remaining + 1).since(claim.now),
+            debt: ledger.owed().max(0) as u64,
         })
     }
 }

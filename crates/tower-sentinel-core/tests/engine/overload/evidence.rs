@@ -62,3 +62,10 @@ fn a_shadow_says_when_it_would_have_begun_and_refuses_nothing() {
     let heard = heard.lock().unwrap();
     assert!(heard.len() >= 2 && heard.iter().all(|(_, is_shadow, ..)| *is_shadow), "{heard:?}");
 }
+
+#[test]
+fn a_reload_that_removes_a_gate_ends_its_spell() {
+    let (service, heard, _) = flood("");
+    service.rig.engine.replace(crate::support::rules("rule = []"));
+    assert_eq!(heard.lock().unwrap().iter().map(|it| it.0).collect::<Vec<_>>(), [true, false]);
+}

@@ -191,3 +191,25 @@ fn calls_that_hang_on_a_sick_shard_do_not_starve_an_overloaded_pool() {
             .goodput(JUDGED)
     });
 }
+
+#[test]
+fn long_polls_whose_callers_leave_shed_nothing() {
+    holds(0.995, |draw| {
+        let (rate, patience) = (draw.between(1.0, 30.0), draw.between(5.0, 30.0));
+        let polls = Flow::new(rate, Work::Exponential(patience * draw.between(0.5, 3.0)));
+        let mut service = Service { patience, ..Service::new(ADAPTIVE, 100_000, draw.seed) };
+        1.0 - service.offer(600, &[polls]).share(0..600, |it| it.shed)
+    });
+}
+
+#[test]
+fn a_burst_that_is_over_at_once_sheds_nothing_even_if_it_outlasts_the_grace() {
+    holds(1.0, |draw| {
+        let calm = [draw.full.times(0.2)];
+        let mut service = Service { patience: 20.0 * draw.unit, ..draw.service("") };
+        for _ in 0..4 {
+            service.offer(10, &calm).at_once(3.0 * draw.unit * draw.full.rate, &draw.full);
+        }
+        1.0 - service.offer(10, &calm).share(0..50, |it| it.shed)
+    });
+}

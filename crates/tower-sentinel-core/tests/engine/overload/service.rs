@@ -127,6 +127,14 @@ impl Service {
         }
     }
 
+    /// They come just before the end of the last unit.
+    pub fn at_once(&mut self, calls: f64, flow: &Flow) {
+        self.now -= 1e-6;
+        self.end_calls();
+        (0..calls as usize).for_each(|_| self.call(0, flow));
+        self.now += 2e-6;
+    }
+
     fn end_calls(&mut self) {
         let now = (self.now * 1e6) as u64;
         while let Some(next) = self.ending.first_entry().filter(|next| next.key().0 <= now) {

@@ -1,0 +1,214 @@
+//! Keys that stay refused for a time, around any other limiter.
+//!
+//! Invariant: under a rule that bans by itself, a key's `reserved` is locked around every change to
+//! its budget. So a refusal knows exactly how much of what is spent is only reserved.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::task::Waker;
+
+use super::limiter::Limiter;
+use super::table::{Retention, Table};
+use crate::breaker_state::BreakerState;
+use crate::refusal::{Balance, Reason, Retry};
+use crate::stats::BanStats;
+use crate::strategy::{Change, Claim, Denial, Grant, Interest, Progress};
+use crate::sync::Mutex;
+use crate::time::{Nanos, Timestamp};
+
+const LISTED: usize = 100;
+
+/// One rule's. They have tables of their own, which no flood of other keys can evict them from.
+#[derive(Default)]
+pub(crate) struct Bans {
+    until: Table<Timestamp>,
+    reserved: Table<u64>,
+    /// The tables hold only fingerprints, so the newest keys are kept here with their text.
+    listed: Mutex<VecDeque<(u64, String)>>,
+    begun: AtomicU64,
+}
+
+/// Nothing is evicted: rows go when they are over.
+struct UntilOver;
+
+impl Retention<Timestamp> for UntilOver {
+    fn is_idle(&self, _: u64, until: &Timestamp, now: Timestamp) -> bool {
+        *until <= now
+    }
+}
+
+impl Retention<u64> for UntilOver {
+    fn is_idle(&self, _: u64, reserved: &u64, _: Timestamp) -> bool {
+        *reserved == 0
+    }
+}
+
+impl Bans {
+    /// `None` if the key is not banned.
+    #[inline]
+    pub(crate) fn time_left(&self, key: u64, now: Timestamp) -> Option<Nanos> {
+        let left = || self.until.with(key, now, &UntilOver, |until| *until - now);
+        (self.until.len() > 0).then(left).filter(|left| *left > 0)
+    }
+
+    /// A time of zero lifts the ban.
+    pub(crate) fn set(&self, key: u64, now: Timestamp, time: Nanos) {
+        let end = if time > 0 { now + time } else { Timestamp::default() };
+        self.until.with(key, now, &UntilOver, |until| *until = end);
+    }
+
+    /// Counts a ban that has begun, and lists its key.
+    pub(crate) fn note(&self, key: u64, text: String) {
+        self.begun.fetch_add(1, Relaxed);
+        let mut listed = self.listed.lock();
+        listed.retain(|known| known.0 != key);
+        listed.push_front((key, text));
+        listed.truncate(LISTED);
+    }
+
+    /// How many have begun, and the newest of those that still hold.
+    pub(crate) fn report(&self, now: Timestamp) -> (u64, Vec<BanStats>) {
+        let listed = self.listed.lock().clone();
+        let holding = listed.into_iter().filter_map(|(key, text)| {
+            Some(BanStats { key: text, time_left: (now + self.time_left(key, now)?).since(now) })
+        });
+        (self.begun.load(Relaxed), holding.collect())
+    }
+}
+
+/// When a rule bans by itself.
+#[derive(Clone, Copy)]
+pub(crate) struct BanTerms {
+    pub(crate) time: Nanos,
+    /// With this many keys banned, no more are.
+    pub(crate) max_keys: usize,
+    /// What calls take is not final until they are settled.
+    pub(crate) reserves: bool,
+}
+
+pub(crate) struct Banning {
+    pub(crate) inner: Box<dyn Limiter>,
+    pub(crate) bans: Arc<Bans>,
+    /// `None` if bans are only given by hand.
+    pub(crate) terms: Option<BanTerms>,
+}
+
+impl Banning {
+    /// If `decide` admits the call, it has taken `cost`.
+    fn unless_banned<R>(
+        &self,
+        claim: &Claim<'_>,
+        cost: u32,
+        decide: impl FnOnce() -> Result<R, Denial>,
+    ) -> Result<R, Denial> {
+        let is_banned = || self.bans.time_left(claim.key, claim.now).map(Retry::After);
+        if let Some(left) = is_banned() {
+            // The budget may still be spent when the ban is over.
+            let own = self.inner.check(claim).err().and_then(Denial::refusal);
+            return Err(Denial::Refuse(Reason::Banned, own.map_or(left, |it| it.1.max(left))));
+        }
+        let Some(terms) = self.terms else { return decide() };
+        self.bans.reserved.with(claim.key, claim.now, &UntilOver, |reserved| match decide() {
+            Ok(admission) => {
+                *reserved += if terms.reserves { cost.into() } else { 0 };
+                Ok(admission)
+            }
+            Err(Denial::Refuse(_, Retry::After(wait)))
+                if self.bans.until.len() < terms.max_keys && self.is_spent(claim, *reserved) =>
+            {
+                let retry = Retry::After(wait.max(terms.time));
+                if is_banned().is_some() {
+                    return Err(Denial::Refuse(Reason::Banned, retry));
+                }
+                self.bans.set(claim.key, claim.now, terms.time);
+                Err(Denial::Ban(retry))
+            }
+            Err(other) => Err(other),
+        })
+    }
+
+    /// Whether the call would be refused even if all reservations came back.
+    fn is_spent(&self, claim: &Claim<'_>, reserved: u64) -> bool {
+        let lacks = |it: Balance| it.remaining + reserved < u64::from(claim.cost) + it.debt;
+        reserved == 0 || self.inner.balance(claim).is_some_and(lacks)
+    }
+
+    fn release(&self, claim: &Claim<'_>, act: impl FnOnce()) {
+        if self.terms.is_none_or(|terms| !terms.reserves) {
+            return act();
+        }
+        self.bans.reserved.with(claim.key, claim.now, &UntilOver, |reserved: &mut u64| {
+            act();
+            *reserved = reserved.saturating_sub(claim.cost.into());
+        });
+    }
+}
+
+impl Limiter for Banning {
+    fn check(&self, claim: &Claim<'_>) -> Result<Nanos, Denial> {
+        self.unless_banned(claim, 0, || self.inner.check(claim))
+    }
+
+    fn take(&self, claim: &Claim<'_>) -> Result<Grant, Denial> {
+        self.unless_banned(claim, claim.cost, || self.inner.take(claim))
+    }
+
+    fn commit(&self, claim: &Claim<'_>) -> Timestamp {
+        self.inner.commit(claim)
+    }
+
+    fn undo(&self, claim: &Claim<'_>, ticket: Timestamp) {
+        self.release(claim, || self.inner.undo(claim, ticket));
+    }
+
+    fn observe(&self, claim: &Claim<'_>, ticket: Timestamp, progress: Progress) -> Interest {
+        self.inner.observe(claim, ticket, progress)
+    }
+
+    fn turn(&self, claim: &Claim<'_>, ticket: Timestamp, waker: Option<&Waker>) -> Timestamp {
+        self.inner.turn(claim, ticket, waker)
+    }
+
+    fn change(&self, claim: &Claim<'_>, change: Change) {
+        self.inner.change(claim, change);
+    }
+
+    fn settle(&self, claim: &Claim<'_>, change: Option<Change>) {
+        self.release(claim, || self.inner.settle(claim, change));
+    }
+
+    fn size(&self, claim: &Claim<'_>) -> Option<u64> {
+        self.inner.size(claim)
+    }
+
+    fn last_plan(&self, key: u64) -> u8 {
+        self.inner.last_plan(key)
+    }
+
+    fn balance(&self, claim: &Claim<'_>) -> Option<Balance> {
+        let own = self.inner.balance(claim)?;
+        let Some(left) = self.bans.time_left(claim.key, claim.now) else { return Some(own) };
+        let ban = (claim.now + left).since(claim.now);
+        let reset = if own.remaining > 0 { ban } else { ban.max(own.reset) };
+        Some(Balance { remaining: 0, reset, ..own })
+    }
+
+    fn reload(&self, claim: &Claim<'_>, is_in_force: bool) {
+        self.inner.reload(claim, is_in_force);
+    }
+
+    fn tidy(&self, now: Timestamp) {
+        self.inner.tidy(now);
+        self.bans.until.tidy(now, &UntilOver);
+        self.bans.reserved.tidy(now, &UntilOver);
+    }
+
+    fn keys(&self) -> usize {
+        self.inner.keys()
+    }
+
+    fn breaker_state(&self, now: Timestamp) -> Option<BreakerState> {
+        self.inner.breaker_state(now)
+    }
+}
