@@ -9,10 +9,10 @@ use http_body::{Body, Frame};
 use tower_sentinel_core::rule::Reply;
 use tower_sentinel_core::{Entrance, Entry, Outcome, Refusal};
 
-use crate::client::retry_after;
 use crate::grpc;
 use crate::hooks::{Classifier, Hooks};
 use crate::request::EntranceScope;
+use crate::retry_after;
 use crate::upgrade::Upgrade;
 use crate::view::RequestView;
 

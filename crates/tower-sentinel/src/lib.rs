@@ -65,6 +65,7 @@ mod peers;
 mod probes;
 mod request;
 mod response;
+mod retry_after;
 mod rules;
 mod service;
 mod upgrade;

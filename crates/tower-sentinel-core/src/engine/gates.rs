@@ -11,7 +11,7 @@ use crate::refusal::Label;
 use crate::rule::{Concurrency, Overload, Strategy, Window};
 use crate::stats::OverloadStats;
 use crate::store::{Factory, Options};
-use crate::time::{SECOND, Timestamp};
+use crate::time::{SECOND, Timestamp, nanos};
 
 type Explain = fn(&OverloadStats) -> Option<String>;
 
@@ -80,6 +80,14 @@ pub(super) fn begins_shedding(gate: &ActiveRule, now: Timestamp) -> bool {
         gate.state.top_resources.clear();
     }
     is_new
+}
+
+/// Where calls are slow, refusals are far apart, and a spell goes on between them.
+pub(super) fn check_quiet(gate: &ActiveRule, common: &Common, now: Timestamp) {
+    if gate.state.shedding_until.load(Relaxed) != 0 {
+        let latency = common.pressure.report().downstream.and_then(|lane| lane.latency);
+        end_spell(gate, common, now.back(nanos(latency.unwrap_or_default())), now);
+    }
 }
 
 /// Announces the end of a spell, if the gate will have been quiet for a second `by` then.

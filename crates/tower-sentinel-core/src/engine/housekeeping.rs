@@ -31,6 +31,6 @@ impl Housekeeping {
             let limiters = compiled.rules[compiled.keyed[turn]].limiters();
             limiters.iter().for_each(|limiter| limiter.tidy(now));
         }
-        compiled.gates().iter().for_each(|gate| gates::end_spell(gate, common, now, now));
+        compiled.gates().iter().for_each(|gate| gates::check_quiet(gate, common, now));
     }
 }

@@ -1,7 +1,6 @@
-//! What only calls to other services need.
+//! Other crates' clients and retries, each behind its feature.
 
 #[cfg(feature = "reqwest")]
 mod reqwest;
 #[cfg(feature = "retry")]
 pub(crate) mod retry;
-pub(crate) mod retry_after;

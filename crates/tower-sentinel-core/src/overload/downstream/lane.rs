@@ -157,6 +157,7 @@ impl Lane {
         if std::mem::replace(&mut window.spell, watch.spell) != watch.spell {
             watch.rate_before += window.rate.each_second();
         }
+        watch.has_history = self.usual.weight >= SAMPLE;
         watch.admit(window.usual.weight > 0.0);
         match watch.judge(now, in_flight, usual, self.served_up_to) {
             Finding::Nothing => {}

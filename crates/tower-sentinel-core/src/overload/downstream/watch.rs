@@ -15,6 +15,8 @@ const BATCH_LASTS: f64 = 1.0 / 4.0;
 /// Over two batches, a queue's backlog grows by this much, and the time to clear it by this much.
 const BACKLOG_GROWS: f64 = 1.2;
 const WAIT_GROWS: f64 = 1.4;
+/// With no history, all calls look late, so growth must also be this many times what chance gives.
+const BEYOND_CHANCE: f64 = 3.0;
 /// A queue that does not grow is standing after this many graces, if it holds this much of one.
 const STANDS_AFTER: f64 = 3.0;
 const STANDING_WAIT: f64 = 0.75;
@@ -65,6 +67,8 @@ pub(super) struct Watch {
     pub(super) rate_before: f64,
     growing_since: Seconds,
     pub(super) is_steady: bool,
+    /// The lane knows its usual time.
+    pub(super) has_history: bool,
     batch: Batch,
     last_batch: Batch,
     previous: Option<Mark>,
@@ -214,7 +218,9 @@ impl Watch {
         let mut is_growing = served_rate <= previous.served_rate
             && backlog - previous.backlog > (1.0 + MOST) * batch.served;
         if let Some(older) = older {
-            is_growing |= backlog > BACKLOG_GROWS * older.backlog
+            let chance = BEYOND_CHANCE * (backlog + older.backlog).max(0.0).sqrt();
+            is_growing |= (self.has_history || backlog - older.backlog > chance)
+                && backlog > BACKLOG_GROWS * older.backlog
                 && backlog * older.served_rate >= WAIT_GROWS * older.backlog * served_rate;
             self.is_steady = in_flight <= older.in_flight && batch.served >= MOST * batch.lost;
             if backlog <= older.backlog {
