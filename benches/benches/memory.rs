@@ -14,9 +14,10 @@ use tower_sentinel_benches::{in_role, now, resident_bytes, role};
 const BUCKET: &str = "bucket = { rate = '5/h' }";
 const WINDOW: &str = "window = { rate = '5/h' }";
 /// A name, the strategy, how many clients there are, and how often each calls.
-const CASES: [(&str, &str, u32, u32); 6] = [
+const CASES: [(&str, &str, u32, u32); 7] = [
     ("bucket, 1,000,000 clients", BUCKET, 1_000_000, 1),
     ("bucket, 10,000,000 clients", BUCKET, 10_000_000, 1),
+    ("quota, 1,000,000 clients", "quota = { rate = '5/month' }\ncluster = false", 1_000_000, 1),
     ("tower_governor, 1,000,000 clients", "", 1_000_000, 1),
     ("window of 5, 1,000,000 clients who spend it", WINDOW, 1_000_000, 5),
     ("window of 20, 1,000,000 clients who spend it", "window = { rate = '20/h' }", 1_000_000, 20),

@@ -10,6 +10,8 @@ pages! {
     readme: "README.md",
     readme_in_chinese: "README.zh-CN.md",
     integrations: "docs/integrations.md",
+    budgets: "docs/budgets.md",
+    recipes: "docs/recipes.md",
     operations: "docs/operations.md",
     dashboard: "docs/dashboard.md",
     migrating: "docs/migrating.md",

@@ -1,5 +1,6 @@
 //! The time that the layer adds to a bare service, beside its peers, with statistics on.
 
+mod budgets;
 mod harness;
 mod peers;
 mod requests;
@@ -283,6 +284,7 @@ fn entries() {
 fn main() {
     harness::header();
     router::rows();
+    budgets::rows();
     services();
     many_rules();
     features();

@@ -25,7 +25,7 @@ fn template(route: usize) -> String {
     format!("/api/v1/things{route}/{{id}}")
 }
 
-async fn yields_once() -> &'static str {
+pub async fn yields_once() -> &'static str {
     let mut has_yielded = false;
     let poll = |_: &mut std::task::Context<'_>| match std::mem::replace(&mut has_yielded, true) {
         true => Poll::Ready("ok"),
