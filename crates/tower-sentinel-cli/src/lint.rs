@@ -105,7 +105,17 @@ fn on_budgets(rule: &ValidRule) -> impl Iterator<Item = &'static str> {
         let reply = Reply { status: Some(status), has_failed: false };
         rule.count_if.as_ref().is_none_or(|answers| answers.cover(reply))
     };
+    let is_for_any_method = rule.pattern.to_string().starts_with(['/', '*']);
+    let plans = || rule.planned.iter().filter_map(|(_, limits)| limits.as_ref());
     let checks = [
+        (
+            rule.reset_if.is_some() && is_by_account && is_for_any_method,
+            "has `reset_if` for every method, so a GET that succeeds clears the count; write \"POST /path\"",
+        ),
+        (
+            plans().any(|plan| plan.counts_over_other_period_than(&rule.strategy)),
+            "has plans with different periods, so a call on the shorter one forgets what the longer counts",
+        ),
         (
             rule.reset_if.is_some() && !is_by_account,
             "has `reset_if` and is not keyed by account, so whoever has one account can clear the count",

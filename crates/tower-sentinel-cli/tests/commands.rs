@@ -184,6 +184,8 @@ fn check_explains_budgets_and_warns_of_their_slips() {
     assert!(output.contains("(pro: at most 100000/min; staff: unlimited)"), "{output}");
     for (fields, expected) in [
         ("key = 'ip', reset_if = 'success'", "whoever has one account can clear the count"),
+        ("key = 'query:user', reset_if = 'success'", "a GET that succeeds clears the count"),
+        ("key = 'ip', plan = 'route', plans = { a = { rate = '9/h' } }", "different periods"),
         ("settle = true", "set `cost` to an estimate"),
         ("key = 'ip', plan = 'header:x', plans = { a = 'unlimited' }", "who can name any"),
         ("unless = { 'query:free' = 1 }", "exempts whoever sends a value"),

@@ -162,6 +162,20 @@ async fn a_401_is_a_failure_and_no_success_for_a_login_rule() {
 }
 
 #[tokio::test]
+async fn a_preflight_clears_no_count() {
+    let rule = "resource = '*', window = { rate = '2/h' }, count_if = 401, reset_if = 'success'";
+    let app = Router::new()
+        .route("/", post(StatusCode::UNAUTHORIZED))
+        .layer(tower_http::cors::CorsLayer::permissive());
+    let app = app.layer(frozen(&format!("rule = [{{ {rule} }}]")).0);
+    let preflight = request("OPTIONS /")
+        .header("origin", "http://a")
+        .header("access-control-request-method", "POST");
+    assert_eq!([status(&app, request("POST /")).await, status(&app, preflight).await], [401, 200]);
+    assert_eq!(statuses(&app, ["POST /"; 2]).await, [401, 429]);
+}
+
+#[tokio::test]
 async fn headers_describe_the_rule_with_the_least_left_and_show_no_key() {
     let (layer, _) = frozen(
         "http = { ratelimit_headers = 'both' }

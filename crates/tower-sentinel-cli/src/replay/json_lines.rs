@@ -36,10 +36,12 @@ struct Line<'a> {
     status: Value,
     custom: Option<BTreeMap<String, Value>>,
     cost: Option<u32>,
-    real_cost: Option<u32>,
+    #[serde(default)]
+    real_cost: Value,
     #[serde(default)]
     bytes: Value,
-    retry_after_ms: Option<u64>,
+    #[serde(default)]
+    retry_after_ms: Value,
     via: Option<String>,
 }
 
@@ -166,10 +168,10 @@ pub(super) fn parse(line: &str) -> anyhow::Result<Arrival> {
             status: number("status", &line.status)?
                 .map(|status| status as u16)
                 .filter(|it| *it > 0),
-            real_cost: line.real_cost,
+            real_cost: number("real_cost", &line.real_cost)?.map(|cost| cost.ceil() as u32),
             // Exports have this field too, and write "-" for none.
             bytes: number("bytes", &line.bytes).ok().flatten().unwrap_or(0.0) as u64,
-            retry_after: line.retry_after_ms.map(Duration::from_millis),
+            retry_after: number("retry_after_ms", &line.retry_after_ms)?.map(milliseconds),
         },
         latency: milliseconds(number("latency_ms", &line.latency_ms)?.unwrap_or(0.0)),
         given,

@@ -135,6 +135,12 @@ impl Engine {
             BudgetChange::Ban(_) if spec.key.is_none() => {
                 return Err(unsupported(&spec, "has no key, so a ban would refuse everyone"));
             }
+            BudgetChange::Ban(_) if spec.is_shadow() || !spec.is_enabled() => {
+                return Err(unsupported(
+                    &spec,
+                    "refuses nothing, since it is a shadow or turned off",
+                ));
+            }
             BudgetChange::Grant(amount) => limiter.change(&claim, Change::Grant(amount)),
             BudgetChange::Charge(amount) => limiter.change(&claim, Change::Charge(amount)),
             BudgetChange::Reset => {

@@ -115,7 +115,7 @@ impl Compiled {
 
 /// Pairs each rule with its predecessor's state. Among look-alikes, unchanged rules choose first.
 fn inherit(set: &RuleSet, old: Option<&Compiled>) -> Vec<Option<Arc<RuleState>>> {
-    let mut states = vec![None; set.rules.len()];
+    let mut states: Vec<Option<Arc<RuleState>>> = vec![None; set.rules.len()];
     let Some(old) = old else { return states };
     let mut families: HashMap<&str, Vec<usize>> = HashMap::default();
     for (place, rule) in old.set.rules.iter().enumerate().rev() {
@@ -141,6 +141,14 @@ fn inherit(set: &RuleSet, old: Option<&Compiled>) -> Vec<Option<Arc<RuleState>>>
             {
                 *state = Some(Arc::clone(&old.rules[family.remove(at)].state));
             }
+        }
+    }
+    // A ban is the key's, whatever the strategy.
+    for (rule, state) in set.rules.iter().zip(&mut states).filter(|(_, state)| state.is_none()) {
+        let mut family = families.get(&*rule.family).into_iter().flatten();
+        let same_key = family.find(|place| old.set.rules[**place].key == rule.key);
+        if let Some(bans) = same_key.and_then(|place| old.rules[*place].state.bans.get()) {
+            state.insert(Arc::default()).bans.get_or_init(|| Arc::clone(bans));
         }
     }
     states

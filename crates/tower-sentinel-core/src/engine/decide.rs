@@ -104,10 +104,10 @@ pub(super) fn decide(
             if round != Round::Start {
                 route.recorder.at(now).count(Counter::Queued);
             }
-            let (record, route) = (Record::of(record, &route, &charges), Arc::clone(&route));
+            let (record, route) = (Record::of(record, &attempt, &charges), Arc::clone(&route));
             return Decision::Wait(Waiting::for_turn(route, &charges, record, now));
         }
-        (Verdict::Pass | Verdict::Refuse(..), None) => Record::of(record, &route, &charges),
+        (Verdict::Pass | Verdict::Refuse(..), None) => Record::of(record, &attempt, &charges),
     };
     drop(charges);
     drop(attempt);

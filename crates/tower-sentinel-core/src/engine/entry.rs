@@ -6,9 +6,11 @@ use std::time::Duration;
 
 use http::HeaderMap;
 
+use super::attempt::Attempt;
 use super::charge::Charge;
 use super::reservations::{Meter, Reservations};
 use super::route::{Ending, Route, Taken};
+use crate::call::Call;
 use crate::refusal::Balance;
 use crate::response::ratelimit;
 use crate::rule::Reply;
@@ -70,9 +72,10 @@ impl Record {
     #[inline]
     pub(super) fn of(
         earlier: Option<Box<Self>>,
-        route: &Route,
+        attempt: &Attempt<'_, impl Call>,
         charges: &[Charge<'_>],
     ) -> Box<Self> {
+        let route = attempt.route;
         let spare = || SPARES.try_with(|spares| spares.borrow_mut().pop()).ok().flatten();
         let mut record = earlier.or_else(spare).unwrap_or_default();
         for charge @ Charge { rule, place, claim, .. } in charges {
@@ -83,7 +86,11 @@ impl Record {
                 record.holds.push(Hold { taken, interest: rule.interest });
             }
             if rule.reserves {
-                record.reservations.get_or_insert_default().add(taken, route);
+                record.reservations.get_or_insert_default().add(
+                    taken,
+                    route,
+                    attempt.call.is_preflight(),
+                );
             }
             if route.http.style().headers != RateLimitHeaders::Off
                 && let Some(balance) = charge.balance()

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::route::{Route, RouteRule, Taken};
-use crate::rule::{Reply, Settle, ValidRule};
+use crate::rule::{Answers, Reply, Settle, ValidRule};
 use crate::strategy::{Change, Outcome};
 use crate::time::Timestamp;
 
@@ -36,6 +36,8 @@ pub(super) struct Reservations {
     pub(super) sent: u64,
     pub(super) promised: u64,
     pub(super) meter: Option<Meter>,
+    /// Anyone can send one, and its success says nothing of the caller.
+    is_preflight: bool,
 }
 
 impl Reservations {
@@ -44,9 +46,9 @@ impl Reservations {
         self.all.is_empty()
     }
 
-    pub(super) fn add(&mut self, taken: Taken, route: &Route) {
+    pub(super) fn add(&mut self, taken: Taken, route: &Route, is_preflight: bool) {
         if self.all.is_empty() {
-            (self.reply, self.sent, self.promised) = (None, 0, 0);
+            (self.reply, self.sent, self.promised, self.is_preflight) = (None, 0, 0, is_preflight);
         }
         self.all.push((taken, None));
         if route.ending.asks_handler {
@@ -118,15 +120,18 @@ impl Reservations {
         is_finished: bool,
     ) -> Option<Change> {
         let spec = rule.spec()?;
-        if self.reply.zip(spec.reset_if.as_ref()).is_some_and(|(reply, it)| it.cover(reply)) {
+        let covers = |answers: &Option<Answers>| Some(answers.as_ref()?.cover(self.reply?));
+        if covers(&spec.reset_if) == Some(true) && !self.is_preflight {
             return Some(Change::Reset);
         }
-        if self.reply.zip(spec.count_if.as_ref()).is_some_and(|(reply, it)| !it.cover(reply)) {
-            return Some(Change::Refund { ticket, amount: cost });
-        }
+        let charged = self.meter.as_ref().and_then(Meter::sum);
+        let is_free = covers(&spec.count_if) == Some(false);
         let real = match spec.settle_by() {
+            // What a handler has charged is spent, however its call then ends.
+            Settle::Handler if charged.is_some() => charged,
+            _ if is_free => return Some(Change::Refund { ticket, amount: cost }),
             Settle::Never => return None,
-            Settle::Handler => self.meter.as_ref().and_then(Meter::sum),
+            Settle::Handler => None,
             Settle::Header(_) => told.map(u64::from),
             Settle::Bytes => {
                 self.reply.and_then(|it| it.status).map(|_| self.sent.max(self.promised))

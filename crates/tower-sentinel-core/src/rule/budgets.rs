@@ -26,6 +26,7 @@ impl ValidRule {
         let kind = self.strategy.name();
         let is_inbound = matches!(self.pattern, Pattern::Any | Pattern::Path(_));
         require! {
+            self.when.is_none() || self.when != self.unless => "unless", "is the same as `when`, so the rule would never apply";
             self.profile.reach != Reach::Outbound || !is_inbound => "resource",
                 "`{kind}` is for calls that you make: write {{ host = \"NAME\" }}, or a hand-made entry's name";
             self.profile.reach != Reach::HandMade || matches!(self.pattern, Pattern::Name(_))

@@ -22,19 +22,26 @@ const LISTED: usize = 100;
 /// One rule's. They have tables of their own, which no flood of other keys can evict them from.
 #[derive(Default)]
 pub(crate) struct Bans {
-    until: Table<Timestamp>,
+    until: Table<Ban>,
     reserved: Table<u64>,
     /// The tables hold only fingerprints, so the newest keys are kept here with their text.
     listed: Mutex<VecDeque<(u64, String)>>,
     begun: AtomicU64,
 }
 
+#[derive(Clone, Copy, Default)]
+struct Ban {
+    until: Timestamp,
+    /// When the key was told to come back. No other ban begins before then, or that would be untrue.
+    told: Timestamp,
+}
+
 /// Nothing is evicted: rows go when they are over.
 struct UntilOver;
 
-impl Retention<Timestamp> for UntilOver {
-    fn is_idle(&self, _: u64, until: &Timestamp, now: Timestamp) -> bool {
-        *until <= now
+impl Retention<Ban> for UntilOver {
+    fn is_idle(&self, _: u64, ban: &Ban, now: Timestamp) -> bool {
+        ban.told <= now
     }
 }
 
@@ -48,14 +55,23 @@ impl Bans {
     /// `None` if the key is not banned.
     #[inline]
     pub(crate) fn time_left(&self, key: u64, now: Timestamp) -> Option<Nanos> {
-        let left = || self.until.with(key, now, &UntilOver, |until| *until - now);
-        (self.until.len() > 0).then(left).filter(|left| *left > 0)
+        Some(self.get(key, now).until - now).filter(|left| *left > 0)
+    }
+
+    #[inline]
+    fn get(&self, key: u64, now: Timestamp) -> Ban {
+        let find = || self.until.with(key, now, &UntilOver, |ban| *ban);
+        (self.until.len() > 0).then(find).unwrap_or_default()
+    }
+
+    fn put(&self, key: u64, now: Timestamp, new: Ban) {
+        self.until.with(key, now, &UntilOver, |ban| *ban = new);
     }
 
     /// A time of zero lifts the ban.
     pub(crate) fn set(&self, key: u64, now: Timestamp, time: Nanos) {
-        let end = if time > 0 { now + time } else { Timestamp::default() };
-        self.until.with(key, now, &UntilOver, |until| *until = end);
+        let until = if time > 0 { now + time } else { Timestamp::default() };
+        self.put(key, now, Ban { until, told: until });
     }
 
     /// Counts a ban that has begun, and lists its key.
@@ -102,8 +118,7 @@ impl Banning {
         cost: u32,
         decide: impl FnOnce() -> Result<R, Denial>,
     ) -> Result<R, Denial> {
-        let is_banned = || self.bans.time_left(claim.key, claim.now).map(Retry::After);
-        if let Some(left) = is_banned() {
+        if let Some(left) = self.bans.time_left(claim.key, claim.now).map(Retry::After) {
             // The budget may still be spent when the ban is over.
             let own = self.inner.check(claim).err().and_then(Denial::refusal);
             return Err(Denial::Refuse(Reason::Banned, own.map_or(left, |it| it.1.max(left))));
@@ -117,12 +132,14 @@ impl Banning {
             Err(Denial::Refuse(_, Retry::After(wait)))
                 if self.bans.until.len() < terms.max_keys && self.is_spent(claim, *reserved) =>
             {
-                let retry = Retry::After(wait.max(terms.time));
-                if is_banned().is_some() {
-                    return Err(Denial::Refuse(Reason::Banned, retry));
+                let (now, last) = (claim.now, self.bans.get(claim.key, claim.now));
+                if last.told > now {
+                    let reason = if last.until > now { Reason::Banned } else { Reason::Rate };
+                    return Err(Denial::Refuse(reason, Retry::After(wait.max(last.until - now))));
                 }
-                self.bans.set(claim.key, claim.now, terms.time);
-                Err(Denial::Ban(retry))
+                let ban = Ban { until: now + terms.time, told: now + wait.max(terms.time) };
+                self.bans.put(claim.key, now, ban);
+                Err(Denial::Ban(Retry::After(ban.told - now)))
             }
             Err(other) => Err(other),
         })

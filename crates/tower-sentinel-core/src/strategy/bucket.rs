@@ -230,7 +230,7 @@ impl Algorithm for TokenBucket {
     fn balance(&self, level: &Level, claim: &Claim<'_>) -> Option<Balance> {
         let tokens = self.burst * (1.0 + TOLERANCE) - self.missing(level, claim);
         let lacking = tokens.max(0.0).floor() + 1.0 - tokens;
-        let reset = if self.burst > 0.0 { self.time_to_gain(lacking) } else { 0 };
+        let reset = if self.burst > tokens.max(0.0) { self.time_to_gain(lacking) } else { 0 };
         Some(Balance {
             limit: self.burst as u64,
             period: Some(Duration::from_nanos((self.burst / self.per_nano).round() as Nanos)),

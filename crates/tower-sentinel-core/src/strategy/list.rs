@@ -71,6 +71,12 @@ impl Strategy {
         self.definition().warning(cost)
     }
 
+    /// Whether a call that one has forgotten can still count under the other.
+    pub fn counts_over_other_period_than(&self, other: &Self) -> bool {
+        let period = |it: &Self| (it.profile().period, it.profile().calendar_unit);
+        matches!(self, Self::Window(_) | Self::Quota(_)) && period(self) != period(other)
+    }
+
     pub(crate) fn profile(&self) -> Profile {
         self.definition().profile()
     }

@@ -130,10 +130,12 @@ impl CalendarQuota {
         let debt = (usage.packed >> QUARTER_BITS) as i64;
         let mut account = Account { used: usage.used, debt, at, period: self.calendar.present(at) };
         if last < account.period.start {
+            // The key's plan may have been unknown when it was charged.
+            account.pay(self.limit);
             account.used = 0;
-            if debt > 0 {
+            if account.debt > 0 {
                 let between = self.calendar.periods_since(last, account.period.start).max(1) - 1;
-                account.debt = (debt - self.limit.saturating_mul(between as i64)).max(0);
+                account.debt = (account.debt - self.limit.saturating_mul(between as i64)).max(0);
             }
         } else if last >= account.period.end {
             // The wall clock has stepped back, and the count stays. A step of more than a period

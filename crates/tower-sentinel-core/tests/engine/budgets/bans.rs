@@ -47,7 +47,7 @@ fn a_ban_begins_once_is_not_prolonged_and_outlasts_a_reload() {
         assert_eq!((refusal.reason(), refusal.retry_after()), (Reason::Banned, Some(ms(left))));
         assert_eq!(refusal.balance().map(|it| (it.remaining, it.reset)), Some((0, ms(left))));
         assert_eq!((&*rig.rule().banned[0].key, rig.rule().banned[0].time_left), ("ann", ms(left)));
-        rig.engine.replace(rules(&on_all(&LOGIN.replace("5/min", "50/min"))));
+        rig.engine.replace(rules(&on_all(&LOGIN.replace("window", "bucket"))));
     }
     drop(rig.enter(&from("bob")));
     drop(rig.at(901_000).enter(&from("ann")));
@@ -63,6 +63,9 @@ fn a_short_ban_tells_of_the_longer_wait_for_the_budget() {
         [0, 1000].map(|at| rig.at(at).refusal(&from("a")).retry_after().unwrap().as_secs()),
         [3600, 3599]
     );
+    // A try that comes too soon starts no other ban.
+    assert_eq!(rig.at(3_599_000).refusal(&from("a")).retry_after(), Some(ms(1000)));
+    drop(rig.at(3_600_000).enter(&from("a")));
 }
 
 #[test]

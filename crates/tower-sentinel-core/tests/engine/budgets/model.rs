@@ -50,7 +50,7 @@ enum Step {
     Reload(Limits),
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Budget {
     /// Times and amounts, in order.
     spent: Vec<(u64, u64)>,
@@ -58,6 +58,8 @@ struct Budget {
     paid_up_to: u64,
     reserved: u64,
     banned_until: u64,
+    /// No ban begins before the time that the last one's refusal gave.
+    told: u64,
 }
 
 impl Budget {
@@ -81,6 +83,15 @@ impl Budget {
         }
         self.pay_at(now, limit);
         self.paid_up_to = now;
+    }
+
+    fn time_of_room(&self, mut now: u64, Reserved { limit, amount, .. }: Reserved) -> u64 {
+        let mut later = self.clone();
+        while later.debt > 0 || later.used(now) + amount > limit {
+            now = later.spent.iter().map(|it| it.0 + PERIOD).find(|at| *at > now).unwrap();
+            later.catch_up(now, limit);
+        }
+        now
     }
 }
 
@@ -107,8 +118,12 @@ impl Model {
         budget.catch_up(now, wanted.limit);
         let room = wanted.limit.saturating_sub(budget.used(now));
         let is_banned = budget.banned_until > now;
-        if wanted.may_ban && !is_banned && room + budget.reserved < wanted.amount + budget.debt {
+        if wanted.may_ban
+            && budget.told <= now
+            && room + budget.reserved < wanted.amount + budget.debt
+        {
             budget.banned_until = now + BAN;
+            budget.told = budget.time_of_room(now, wanted).max(now + BAN);
         }
         !is_banned && budget.debt == 0 && wanted.amount <= room
     }
@@ -124,10 +139,10 @@ impl Model {
         budget.reserved -= if it.may_ban { it.amount } else { 0 };
         let real = match status {
             Some(200) => cost.unwrap_or(it.amount),
-            Some(_) => 0,
+            Some(_) => cost.unwrap_or(0),
             None => cost.unwrap_or(0).max(it.amount),
         };
-        if real == it.amount && (real > 0 || status.is_none_or(|status| status == 200)) {
+        if real == it.amount && (cost.is_some() || status != Some(400)) {
             return;
         }
         budget.catch_up(now, it.limit);
@@ -249,7 +264,7 @@ proptest! {
                     end(entry, status, cost);
                     costs[number].1 = match status {
                         Some(200) => cost.unwrap_or(reserved),
-                        Some(_) => 0,
+                        Some(_) => cost.unwrap_or(0),
                         None => cost.unwrap_or(0).max(reserved),
                     } as u32;
                 }

@@ -70,3 +70,10 @@ fn a_key_is_remembered_for_as_long_as_any_plan_would() {
     (1..100).for_each(|second| _ = rig.at(second * 1000).engine.stats());
     assert_eq!(rig.admitted(&on("daily", "a"), 1), 0);
 }
+
+#[test]
+fn a_charge_by_hand_with_no_plan_known_is_no_debt_on_a_plan_that_had_room() {
+    let rig = Rig::new(&planned(STRATEGIES[2]));
+    change(&rig, "a", BudgetChange::Charge(250));
+    assert_eq!(rig.at(3_600_000).admitted(&on("pro", "a"), 500), 300);
+}

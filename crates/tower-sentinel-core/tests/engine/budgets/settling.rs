@@ -157,3 +157,16 @@ fn threads_that_settle_lose_nothing() {
         assert_eq!(read(&rig, "").remaining, 1_000_000 - 10 * calls as u64);
     }
 }
+
+#[test]
+fn what_a_handler_has_charged_stands_even_if_its_call_then_fails() {
+    each("settle = true\ncount_if = ['success']\ncost = 10", |rig| {
+        answer(rig.enter(&get("/")), 408);
+        let mut broken = rig.enter(&get("/"));
+        broken.meter().unwrap().charge(30);
+        broken.replied(Reply { status: Some(200), has_failed: true });
+        broken.answered(true);
+        drop(broken);
+        assert_eq!(read(&rig, "").remaining, 70);
+    });
+}
