@@ -126,7 +126,8 @@ impl Exchange {
             return self.on_upgrade(response.extensions_mut());
         }
         let outcome = self.judge_head(status, response.headers());
-        self.hear_reply(Some(status), response.headers(), outcome == Outcome::Failure);
+        let lacks_cost =
+            self.hear_reply(Some(status), response.headers(), outcome == Outcome::Failure);
         let length = response.body().size_hint().exact();
         let is_short = length.is_some_and(|length| length <= SHORT_BODY);
         let has_no_body = || {
@@ -137,7 +138,8 @@ impl Exchange {
         if is_short && self.settles() && !has_no_body() {
             self.entry.promised(length.unwrap_or_default());
         }
-        if (is_short && !self.entry.ending().is_some_and(|it| it.with_body)) || has_no_body() {
+        let follows_body = lacks_cost || self.entry.ending().is_some_and(|it| it.with_body);
+        if (is_short && !follows_body) || has_no_body() {
             return self.end(outcome);
         }
         self.entry.answered(outcome == Outcome::Failure);
@@ -153,13 +155,20 @@ impl Exchange {
         self.entry.ending().is_some_and(|it| it.settles)
     }
 
-    /// For the rules that settle. `status` is `None` for trailers.
+    /// For the rules that settle. `status` is `None` for trailers. Returns whether a cost
+    /// may be in the trailers yet.
     #[inline]
-    fn hear_reply(&mut self, status: Option<StatusCode>, fields: &HeaderMap, has_failed: bool) {
+    fn hear_reply(
+        &mut self,
+        status: Option<StatusCode>,
+        fields: &HeaderMap,
+        has_failed: bool,
+    ) -> bool {
         if !self.settles() {
-            return;
+            return false;
         }
-        self.entry.hear_fields(|name| Some(fields.get(name)?.to_str().unwrap_or_default()));
+        let lacks_cost =
+            self.entry.hear_fields(|name| Some(fields.get(name)?.to_str().unwrap_or_default()));
         // A gRPC call's head says 200, whatever becomes of it.
         let is_grpc = self.entry.ending().is_some_and(|it| it.is_grpc);
         let own = status.filter(|status| !is_grpc || *status != StatusCode::OK).map(u16::from);
@@ -168,6 +177,7 @@ impl Exchange {
             None if has_failed => self.entry.body_failed(),
             None => {}
         }
+        lacks_cost
     }
 
     #[inline]

@@ -288,12 +288,13 @@ impl Entry {
         reply.into_iter().for_each(|reply| reply.has_failed = true);
     }
 
-    /// `field` reads the response's headers, or its trailers.
-    pub fn hear_fields<'a>(&mut self, field: impl Fn(&str) -> Option<&'a str>) {
-        if let Some(Record { route: Some(route), reservations: Some(reservations), .. }) =
-            self.0.as_deref_mut()
-        {
-            reservations.hear_fields(route, field);
+    /// `field` reads the response's headers, or its trailers. Returns whether a rule still lacks its own.
+    pub fn hear_fields<'a>(&mut self, field: impl Fn(&str) -> Option<&'a str>) -> bool {
+        match self.0.as_deref_mut() {
+            Some(Record { route: Some(route), reservations: Some(open), .. }) => {
+                open.hear_fields(route, field)
+            }
+            _ => false,
         }
     }
 

@@ -56,19 +56,22 @@ impl Reservations {
         }
     }
 
-    /// `field` reads a header or trailer of the response.
+    /// `field` reads a header or trailer of the response. Returns whether any is still lacking.
     pub(super) fn hear_fields<'a>(
         &mut self,
         route: &Route,
         field: impl Fn(&str) -> Option<&'a str>,
-    ) {
+    ) -> bool {
+        let mut is_lacking = false;
         for (taken, told) in &mut self.all {
             if let Some(Settle::Header(name)) =
                 route.rules[taken.place].spec().map(ValidRule::settle_by)
             {
                 *told = field(name).map_or(*told, |text| text.trim().parse().ok());
+                is_lacking |= told.is_none();
             }
         }
+        is_lacking
     }
 
     /// For a call that a rule has refused after a wait. It has cost nothing.

@@ -174,7 +174,6 @@ impl Route {
             needs_address: any(ValidRule::needs_address),
             ending: Ending {
                 with_body: target.grpc
-                    || any(|spec| matches!(spec.settle_by(), Settle::Header(_)))
                     || rules
                         .iter()
                         .any(|it| matches!(it.interest, Interest::Everything | Interest::End)),

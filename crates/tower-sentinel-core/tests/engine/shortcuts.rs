@@ -97,7 +97,17 @@ enum Step {
     Reload(usize),
 }
 
+/// Some share a template that they all fit, though they normalise to other paths.
 fn calls() -> impl Strategy<Value = Drawn> {
+    let under_one_template = select(vec!["/free/x", "/free/..%2Fa%2F1", "/free/..%2Freport"])
+        .prop_map(|path| {
+            let target = Target { template: Some("/free/{id}"), ..Target::inbound(Method::GET) };
+            Drawn { target, path, routed: None, caller: 2 }
+        });
+    prop_oneof![4 => any_calls(), 1 => under_one_template]
+}
+
+fn any_calls() -> impl Strategy<Value = Drawn> {
     let sometimes = |share, of: &[&'static str]| prop::option::weighted(share, select(of.to_vec()));
     let (inbound, outbound) = (Direction::Inbound, Direction::Outbound);
     let kind = (
