@@ -185,7 +185,7 @@ impl Limit {
                 return self.begin_trial(now, lower);
             }
             self.end_trial(&reading, &round, in_flight);
-        } else if self.refused_at >= round.calls.began {
+        } else if self.refused_at >= round.calls.began || reading.is_failing {
             self.follow(&reading, &round);
         } else {
             return;
@@ -251,14 +251,16 @@ impl Limit {
         let agrees = !is_queued && LATE * slowdown > self.stretch();
         self.trial_every =
             if agrees { (2 * self.trial_every).min(TRIAL_EVERY.1) } else { TRIAL_EVERY.0 };
-        // A trial that ended early has seen only its quickest calls, so go by Little's law.
+        // A trial that ended early has seen only its quickest calls, so go by Little's law. Calls
+        // that will be lost inflate that, hence the bound.
         let is_biased = is_starved && is_queued && !round.ran_empty;
         let by_little = if is_biased { in_flight / self.sizing.spare / busy } else { 0.0 };
-        self.sizing.hear_trial(slowdown.max(by_little), &round.calls);
+        self.sizing.hear_trial(slowdown.max(by_little.min(CUT * slowdown)), &round.calls);
         (self.trial, self.best_busy) = (None, self.busy);
     }
 
-    /// Follows a round in which calls were refused. Only a service with a queue shows its capacity.
+    /// Follows a round in which calls were refused, or failed under a limit that was too high to.
+    /// Only a service with a queue shows its capacity.
     fn follow(&mut self, reading: &Reading, round: &Round) {
         let is_at_capacity = reading.is_queued && reading.busy < LATE * self.busy;
         self.busy = if is_at_capacity {
