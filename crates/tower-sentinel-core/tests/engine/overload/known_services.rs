@@ -166,5 +166,5 @@ fn a_limit_that_has_come_to_be_above_all_demand_still_follows_a_collapse() {
     let mut pool = Service::new(ADAPTIVE, 400, 10);
     pool.run(5, &[(2000.0, Work::Fixed(0.1))]).run(10, &[(12_000.0, Work::Fixed(0.1))]);
     pool.run(2, &[(1000.0, Work::Fixed(0.1))]).workers = vec![Reverse(17_000_000); 50].into();
-    pool.run(23, &[(1000.0, Work::Fixed(0.1))]).assert_serves_capacity(27..40);
+    pool.run(23, &[(1000.0, Work::Fixed(0.1))]).assert_serves_capacity(32..40);
 }
