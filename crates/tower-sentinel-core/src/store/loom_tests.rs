@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use loom::thread;
 
+use super::banning::{BanTerms, Banning};
 use super::batch::Batch;
 use super::batched::Batched;
 use super::limiter::{Limiter, Limits};
@@ -12,10 +13,10 @@ use super::locked::{Keyed, Single};
 use super::pending::Pending;
 use crate::rule::Rate;
 use crate::strategy::breaker::circuit::CircuitBreaker;
-use crate::strategy::concurrency::Permits;
+use crate::strategy::concurrency::{Concurrency, Permits};
 use crate::strategy::warm_up::Ramp;
 use crate::strategy::window::SlidingWindow;
-use crate::strategy::{Answer, Claim, Outcome, Progress};
+use crate::strategy::{Answer, Change, Claim, Outcome, Progress};
 use crate::time::Timestamp;
 
 fn claim(thread: usize, key: u64) -> Claim<'static> {
@@ -95,12 +96,33 @@ fn an_undo_gives_back_exactly_what_a_batch_gave() {
 fn one_permit_goes_to_one_thread_even_on_a_new_key() {
     for make in [Single::boxed, Keyed::boxed] {
         loom::model(move || {
-            let limiter: Arc<dyn Limiter> =
-                make(&Limits { max_keys: 9, ..Limits::new(Permits { limit: 1 }) }, &mut None)
-                    .into();
+            let limiter: Arc<dyn Limiter> = make(
+                &Limits {
+                    max_keys: 9,
+                    ..Limits::new(Permits::new(&Concurrency::new(1), true, false))
+                },
+                &mut None,
+            )
+            .into();
             assert_eq!(on_two_threads(move |thread| taken(&*limiter, thread, 0x700, 1)), 1);
         });
     }
+}
+
+#[test]
+fn a_reservation_that_is_being_refunded_starts_no_ban() {
+    loom::model(|| {
+        let terms = Some(BanTerms { time: 9, max_keys: 9, reserves: true });
+        let (inner, bans) = (Keyed::boxed(&window(1), &mut None), Arc::default());
+        let limiter = Arc::new(Banning { inner, bans, terms });
+        let shared = Arc::clone(&limiter);
+        let admitted = on_two_threads(move |thread| {
+            let claim = claim(thread, 0x700);
+            let refund = |ticket| shared.settle(&claim, Some(Change::Refund { ticket, amount: 1 }));
+            shared.take(&claim).into_iter().map(|grant| refund(grant.ticket)).count()
+        });
+        assert!(admitted > 0 && taken(&*limiter, 0, 0x700, 1) == 1);
+    });
 }
 
 #[test]
