@@ -94,7 +94,7 @@ async fn measure_floods() {
     }
 
     let redis = RedisServer::start(&[]);
-    let urls = [redis.url(), redis.url(), redis.slow_url(Duration::from_millis(30)).await];
+    let urls = [redis.url(), redis.url(), redis.proxy(Duration::from_millis(30)).await.url];
     measure_flood("window, one node 30 ms away", WINDOW, urls, [2000, 2000, 1000]).await;
 
     let masters = RedisServer::start_cluster();

@@ -1,11 +1,12 @@
 //! Servers and clients on loopback, for the integration tests and benchmarks.
 #![allow(missing_docs, missing_debug_implementations)]
 
+pub mod proxy;
 pub mod redis_server;
 pub mod web;
 
 use std::process::Child;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use tower_sentinel::{ManualClock, Rules, SentinelLayer};
 
@@ -21,6 +22,11 @@ pub fn layer(rules: &str) -> SentinelLayer {
 pub fn frozen(rules: &str) -> (SentinelLayer, ManualClock) {
     let clock = ManualClock::new();
     (SentinelLayer::builder().clock(clock.clone()).build(Rules::from_toml(rules).unwrap()), clock)
+}
+
+#[allow(clippy::disallowed_methods, reason = "it is the one clock that processes share")]
+pub fn wall_time() -> SystemTime {
+    SystemTime::now()
 }
 
 /// Waits for a condition, and fails if it has not come in twenty seconds.

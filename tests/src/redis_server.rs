@@ -2,11 +2,13 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use tempfile::TempDir;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
+use crate::proxy::Proxy;
 use crate::{Process, free_port, ms};
 
-/// A `redis-server` of our own, which keeps nothing on disk.
+const SENTINEL_FILE: &str = "sentinel.conf";
+
+/// A `redis-server` of our own, or the program in `$REDIS_SERVER`. It keeps nothing on disk.
 pub struct RedisServer {
     pub port: u16,
     arguments: Vec<String>,
@@ -16,13 +18,19 @@ pub struct RedisServer {
 
 impl RedisServer {
     pub fn start(arguments: &[&str]) -> Self {
+        Self::start_in(tempfile::tempdir().unwrap(), arguments)
+    }
+
+    /// A Redis Sentinel with these lines in its file.
+    pub fn start_sentinel(lines: &str) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join(SENTINEL_FILE), lines).unwrap();
+        Self::start_in(folder, &[])
+    }
+
+    fn start_in(folder: TempDir, arguments: &[&str]) -> Self {
         let arguments = arguments.iter().map(|argument| argument.to_string()).collect();
-        let mut server = Self {
-            port: free_port(),
-            arguments,
-            process: None,
-            folder: tempfile::tempdir().unwrap(),
-        };
+        let mut server = Self { port: free_port(), arguments, process: None, folder };
         server.restart();
         server
     }
@@ -58,8 +66,13 @@ impl RedisServer {
         let mut command = Command::new(
             std::env::var("REDIS_SERVER").unwrap_or_else(|_| "redis-server".to_owned()),
         );
+        if self.folder.path().join(SENTINEL_FILE).exists() {
+            command.args([SENTINEL_FILE, "--sentinel"]);
+        } else {
+            command.args(["--save", "", "--repl-diskless-sync-delay", "0"]);
+        }
         command
-            .args(["--bind", "127.0.0.1", "--save", "", "--port", &self.port.to_string()])
+            .args(["--bind", "127.0.0.1", "--port", &self.port.to_string()])
             .args(&self.arguments);
         self.process = Some(Process(
             command
@@ -91,25 +104,9 @@ impl RedisServer {
         format!("redis://127.0.0.1:{}", self.port)
     }
 
-    /// The URL of a proxy that holds each reply back for `delay`.
-    pub async fn slow_url(&self, delay: Duration) -> String {
-        let ((listener, address), port) = (crate::web::listen().await, self.port);
-        tokio::spawn(async move {
-            while let Ok((client, _)) = listener.accept().await {
-                let redis = tokio::net::TcpStream::connect(("127.0.0.1", port)).await.unwrap();
-                let ((mut requests, mut to_client), (mut replies, mut to_redis)) =
-                    (client.into_split(), redis.into_split());
-                tokio::spawn(async move { tokio::io::copy(&mut requests, &mut to_redis).await });
-                tokio::spawn(async move {
-                    let mut buffer = [0; 4096];
-                    while let Ok(length @ 1..) = replies.read(&mut buffer).await {
-                        tokio::time::sleep(delay).await;
-                        let _ = to_client.write_all(&buffer[..length]).await;
-                    }
-                });
-            }
-        });
-        format!("redis://{address}")
+    /// A proxy that holds each reply back for `delay`.
+    pub async fn proxy(&self, delay: Duration) -> Proxy {
+        Proxy::start(self.port, delay).await
     }
 
     pub fn connect(&self) -> redis::Connection {
@@ -123,6 +120,17 @@ impl RedisServer {
             .unwrap()
     }
 
+    /// The seconds of CPU that it has used.
+    pub fn cpu(&self) -> f64 {
+        let seconds = |line: &str| {
+            line.strip_prefix("used_cpu_sys:")
+                .or(line.strip_prefix("used_cpu_user:"))?
+                .parse::<f64>()
+                .ok()
+        };
+        self.run::<String>("INFO cpu").lines().filter_map(seconds).sum()
+    }
+
     /// How many scripts clients have called.
     pub fn script_calls(&self) -> u64 {
         let calls = |line: &str| {
@@ -132,7 +140,7 @@ impl RedisServer {
     }
 }
 
-fn wait(holds: impl Fn() -> bool) {
+pub fn wait(holds: impl Fn() -> bool) {
     assert!(
         (0..2000).any(|_| holds() || {
             std::thread::sleep(ms(10));

@@ -99,11 +99,24 @@ pub enum Event<'a> {
         /// The clients shed most since it started.
         clients: &'a [KeyStats],
     },
-    /// The connection to Redis was made or lost.
+    /// The connection to Redis was made or lost, or is lost for another cause than before.
     #[non_exhaustive]
     Cluster {
         /// Why it was lost; `None` when it was made.
         error: Option<&'a str>,
+    },
+    /// Redis answers, and something is wrong: it is full, it may evict budgets, or a key holds what
+    /// is not ours.
+    #[non_exhaustive]
+    ClusterProblem {
+        /// What is wrong.
+        problem: &'a str,
+    },
+    /// Something is wrong with the shared rules or statistics, or no longer is.
+    #[non_exhaustive]
+    Fleet {
+        /// What is wrong.
+        problem: Option<&'a str>,
     },
     /// A rule needs the client's address, and the server supplies none. Sent once for each rule.
     #[non_exhaustive]

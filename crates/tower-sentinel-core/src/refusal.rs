@@ -147,7 +147,7 @@ impl Refusal {
         &self.0.label.public_name
     }
 
-    /// The budget that refused the call, if the rule is a local window, bucket, quota or
+    /// The budget that refused the call, if the rule is a window, bucket, quota or
     /// concurrency limit.
     pub fn balance(&self) -> Option<Balance> {
         self.0.balance
@@ -222,4 +222,12 @@ pub struct Balance {
     pub reset: Duration,
     /// What calls have cost beyond the budget, which later periods pay.
     pub debt: u64,
+}
+
+impl Balance {
+    /// As it is for a key with so much left of a ban.
+    pub(crate) fn under_ban(self, ban: Duration) -> Self {
+        let reset = if self.remaining > 0 { ban } else { ban.max(self.reset) };
+        if ban.is_zero() { self } else { Self { remaining: 0, reset, ..self } }
+    }
 }

@@ -7,6 +7,7 @@ use loom::sync as imp;
 #[cfg(not(sentinel_loom))]
 use std::sync as imp;
 
+pub(crate) use imp::MutexGuard;
 pub(crate) use imp::atomic::{AtomicI64, AtomicU64, AtomicUsize};
 
 /// A mutex that ignores poisoning: one panicking thread must not take the service down with it.
@@ -14,6 +15,10 @@ pub(crate) use imp::atomic::{AtomicI64, AtomicU64, AtomicUsize};
 pub(crate) struct Mutex<T>(imp::Mutex<T>);
 
 impl<T> Mutex<T> {
+    pub(crate) fn new(value: T) -> Self {
+        Self(imp::Mutex::new(value))
+    }
+
     #[inline]
     pub(crate) fn lock(&self) -> imp::MutexGuard<'_, T> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)

@@ -1,7 +1,11 @@
 //! Reading a Redis URL.
 
-use redis::{ConnectionInfo, IntoConnectionInfo};
+use std::fmt;
 
+use redis::{ConnectionAddr, ConnectionInfo, IntoConnectionInfo, RedisConnectionInfo};
+
+/// Two are equal if they name the same server. `Display` leaves out the password.
+#[derive(Clone)]
 pub(crate) struct Address {
     /// Says plain TCP even for `rediss://`, which the client refuses without a TLS feature.
     pub(crate) info: ConnectionInfo,
@@ -21,5 +25,33 @@ impl Address {
             url.set_scheme("redis").ok()?;
         }
         Some(Self { info: url.into_connection_info().ok()?, is_tls })
+    }
+
+    /// Another server of the same Redis. An empty host is this one's.
+    pub(crate) fn beside(&self, host: &str, port: u16) -> Self {
+        let host = match (host, self.info.addr()) {
+            ("" | "?", ConnectionAddr::Tcp(own, _)) => own,
+            _ => host,
+        };
+        Self {
+            info: self.info.clone().set_addr(ConnectionAddr::Tcp(host.to_owned(), port)),
+            ..*self
+        }
+    }
+
+    pub(crate) fn with_settings(&self, settings: RedisConnectionInfo) -> Self {
+        Self { info: self.info.clone().set_redis_settings(settings), ..*self }
+    }
+}
+
+impl PartialEq for Address {
+    fn eq(&self, other: &Self) -> bool {
+        self.info.addr() == other.info.addr()
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.info.addr().fmt(f)
     }
 }

@@ -17,8 +17,9 @@ pub fn check(urls: &RedisUrls, settings: &Cluster, offline: bool) -> Result<(), 
             let whose = if settings.redis.is_some() { "is" } else { "$SENTINEL_REDIS_URL is" };
             invalid("redis", format!("{whose} not a URL like redis://[user:password@]host:6379; percent-encode any / # ? in the password"))
         })?;
-        if settings.ca_file.is_some() && !address.is_tls {
-            return Err(invalid("ca_file", "is for TLS; write rediss:// in the URL".to_owned()));
+        let files = [("ca_file", &settings.ca_file), ("cert_file", &settings.cert_file)];
+        if let Some((field, _)) = files.iter().find(|(_, file)| file.is_some() && !address.is_tls) {
+            return Err(invalid(field, "is for TLS; write rediss:// in the URL".to_owned()));
         }
         if address.is_tls && !offline {
             tls::provider().map_err(|error| invalid("redis", error.to_string()))?;
@@ -26,6 +27,9 @@ pub fn check(urls: &RedisUrls, settings: &Cluster, offline: bool) -> Result<(), 
     }
     if let (Some(path), false) = (&settings.ca_file, offline) {
         tls::authorities_in(path).map_err(|error| invalid("ca_file", error.to_string()))?;
+    }
+    if settings.cert_file.is_some() && !offline {
+        tls::connector(settings).map_err(|error| invalid("cert_file", error.to_string()))?;
     }
     Ok(())
 }

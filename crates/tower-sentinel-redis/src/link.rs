@@ -1,77 +1,144 @@
-//! The engine's end of the connection.
+//! The engine's end of the connection: orders, heartbeats, and the engine's errands.
 
-use std::fmt::Write;
+use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::Arc;
+use std::task::{Poll, ready};
+use std::time::Duration;
 
 use sha2::{Digest, Sha256};
-use tokio::sync::{Notify, Semaphore, mpsc};
-use tower_sentinel_core::cluster::{Link, LinkEvents, Order, Status};
+use tokio::sync::{Notify, Semaphore};
+use tokio::time::{Instant, sleep, timeout};
+use tower_sentinel_core::cluster::{Failure, Health, Link, LinkEvents, Order};
 use tower_sentinel_core::rule::{Cluster, RedisUrls};
 
-use crate::worker::{Job, Worker};
+use crate::budget::Call;
+use crate::client::Client;
+use crate::job::Request;
 
-/// Past this, a call follows `on_outage` rather than add to a backlog.
-const MOST_IN_FLIGHT: usize = 4096;
+/// About a second's work for Redis. Past this, a call is refused rather than add to the backlog.
+const LONGEST_BACKLOG: usize = 65_536;
+const HEARTBEAT_EVERY: Duration = Duration::from_secs(1);
+const SILENT_NODE_COUNTS_MS: u64 = 3500;
+/// After a restart, Redis knows only of the nodes that have found it again.
+const ALL_REJOIN_WITHIN: Duration = Duration::from_secs(3);
 
 struct RedisLink {
-    jobs: mpsc::UnboundedSender<Job>,
+    client: Client,
     places: Arc<Semaphore>,
-    closed: Arc<Notify>,
-    status: Arc<Status>,
+    shared: Arc<Shared>,
 }
 
-/// Starts connecting in the background.
-///
-/// The connection has a thread of its own, so that it needs no runtime to start, and so that a
-/// busy service does not mistake its own delay for Redis's.
-pub fn connect(urls: &RedisUrls, settings: &Cluster, events: LinkEvents) -> Arc<dyn Link> {
-    let ((jobs, inbox), closed, events) =
-        (mpsc::unbounded_channel(), Arc::new(Notify::new()), Arc::new(events));
-    let worker = Worker {
-        urls: urls.clone(),
-        settings: settings.clone(),
-        events: Arc::clone(&events),
-        inbox,
+struct Shared {
+    events: LinkEvents,
+    closed: Notify,
+}
+
+/// Starts connecting in the background, as one of the namespace's nodes.
+pub fn connect(urls: &RedisUrls, settings: &Cluster, events: LinkEvents) -> Box<dyn Link> {
+    let node = events.node().to_string();
+    open(urls, settings, events, Some(node))
+}
+
+/// Like [`connect`], for a tool that serves no traffic and must not count as a node.
+pub fn visit(urls: &RedisUrls, settings: &Cluster, events: LinkEvents) -> Box<dyn Link> {
+    open(urls, settings, events, None)
+}
+
+fn open(
+    urls: &RedisUrls,
+    settings: &Cluster,
+    events: LinkEvents,
+    node: Option<String>,
+) -> Box<dyn Link> {
+    let shared = Arc::new(Shared { events, closed: Notify::new() });
+    let (listener, own) = (Arc::clone(&shared), Arc::clone(&shared));
+    let (key, patience) = (format!("{}:v1:nodes", settings.prefix()), settings.patience());
+    let background = async move |client: Client| {
+        tokio::select! {
+            () = beat(client.clone(), &key, node.as_deref(), &own.events) => {}
+            () = run_errands(&own.events) => {}
+            () = own.closed.notified() => {}
+        }
+        // What the last calls have settled is still on its way.
+        sleep(patience).await;
+        drop(client);
     };
-    let stop = Arc::clone(&closed);
-    if let Err(error) = std::thread::Builder::new()
-        .name("sentinel-redis".into())
-        .spawn(move || worker.run_until(&stop))
-    {
-        events.down(&format!("cannot start a thread: {error}"));
-    }
-    Arc::new(RedisLink {
-        jobs,
-        places: Arc::new(Semaphore::new(MOST_IN_FLIGHT)),
-        closed,
-        status: Arc::clone(&events.status),
+    let client =
+        Client::start(urls, settings, move |health| listener.events.set_health(health), background);
+    Box::new(RedisLink { client, places: Arc::new(Semaphore::new(LONGEST_BACKLOG)), shared })
+}
+
+async fn run_errands(events: &LinkEvents) {
+    let mut timer = pin!(sleep(Duration::ZERO));
+    poll_fn(|context| {
+        while let Some(time) = events.run_errands(context.waker()) {
+            timer.as_mut().reset(Instant::now() + time);
+            ready!(timer.as_mut().poll(context));
+        }
+        Poll::Pending
     })
+    .await
+}
+
+async fn beat(mut client: Client, key: &str, node: Option<&str>, events: &LinkEvents) {
+    let (mut joined, mut known_before) = (None, 0);
+    loop {
+        match client.heartbeat(key, node, SILENT_NODE_COUNTS_MS).await {
+            Ok(nodes) => {
+                if joined.is_none() {
+                    known_before = events.status().nodes();
+                    warn_of_eviction(&client, key, events).await;
+                }
+                let is_early =
+                    joined.get_or_insert_with(Instant::now).elapsed() < ALL_REJOIN_WITHIN;
+                events.set_nodes(if is_early { nodes.max(known_before) } else { nodes });
+            }
+            Err(Failure::Rejected(error)) => events.report(&error),
+            Err(Failure::Unreachable | Failure::Backlog) => joined = None,
+        }
+        client.health.mark_unchanged();
+        if let Ok(Ok(())) = timeout(HEARTBEAT_EVERY, client.health.changed()).await {
+            joined = joined.filter(|_| *client.health.borrow() == Health::Up);
+        }
+    }
+}
+
+/// Where INFO is not allowed, there is no way to tell.
+async fn warn_of_eviction(client: &Client, key: &str, events: &LinkEvents) {
+    let about: String =
+        client.query(key, redis::cmd("INFO").arg("memory").clone()).await.unwrap_or_default();
+    let field = |name: &str| about.lines().find_map(|line| line.strip_prefix(name));
+    if let (Some(policy), Some(most)) = (field("maxmemory_policy:"), field("maxmemory:"))
+        && policy != "noeviction"
+        && most != "0"
+    {
+        events.report(&format!(
+            "Redis's maxmemory-policy is {policy}, so when it is full it forgets spent budgets; set it to noeviction"
+        ));
+    }
 }
 
 impl Link for RedisLink {
     /// A hash, so that no caller's text, secret or `{hash tag}` reaches a Redis key.
-    fn digest(&self, rule: &str, key: &[u8]) -> Arc<str> {
+    fn digest(&self, rule: &str, key: &[u8]) -> [u8; 16] {
         let hash = Sha256::new()
             .chain_update((rule.len() as u64).to_be_bytes())
             .chain_update(rule)
             .chain_update(key)
             .finalize();
-        let mut hex = String::with_capacity(32);
-        // Writing to a `String` cannot fail.
-        hash[..16].iter().for_each(|byte| _ = write!(hex, "{byte:02x}"));
-        hex.into()
+        std::array::from_fn(|at| hash[at])
     }
 
-    /// An order that is not sent is dropped, which tells its callers so.
     fn send(&self, order: Order) {
-        if let (false, Ok(place)) =
-            (self.status.is_down(), Arc::clone(&self.places).try_acquire_owned())
-        {
-            let _ = self.jobs.send(Job { order, _place: place });
-        }
+        let Ok(place) = Arc::clone(&self.places).try_acquire_owned() else {
+            return order.finish(Err(Failure::Backlog));
+        };
+        let (node, nodes) = (self.shared.events.node(), self.shared.events.status().nodes());
+        self.client.send(Request::Order(Call { order, node, nodes }, place));
     }
 
     fn close(&self) {
-        self.closed.notify_one();
+        self.shared.closed.notify_one();
     }
 }

@@ -44,36 +44,36 @@ impl<'a> Budget<'a> {
 
     /// What is left, under a window, bucket, quota or concurrency limit.
     pub async fn read(self) -> Result<BudgetStats, BudgetError> {
-        self.sentinel.0.engine.read_budget(self.holder)
+        self.sentinel.0.engine.read_budget(self.holder).await
     }
 
     /// Clears the key's count, debt, grants and ban. It also closes the key's breaker.
     pub async fn reset(self) -> Result<(), BudgetError> {
-        self.change(BudgetChange::Reset)
+        self.change(BudgetChange::Reset).await
     }
 
     /// Adds to what is left, even past the limit. Under a quota, it lasts until the period ends.
     pub async fn grant(self, amount: u64) -> Result<(), BudgetError> {
-        self.change(BudgetChange::Grant(amount))
+        self.change(BudgetChange::Grant(amount)).await
     }
 
     /// Takes from what is left. What does not fit is a debt.
     pub async fn charge(self, amount: u64) -> Result<(), BudgetError> {
-        self.change(BudgetChange::Charge(amount))
+        self.change(BudgetChange::Charge(amount)).await
     }
 
     /// Has the rule refuse the key for this long, in place of any ban that it has.
     pub async fn ban(self, time: Duration) -> Result<(), BudgetError> {
-        self.change(BudgetChange::Ban(time))
+        self.change(BudgetChange::Ban(time)).await
     }
 
     /// Ends the key's ban, and leaves its count. If that is still spent, a rule with `ban` bans the
     /// key again at its next call: use [`reset`](Self::reset) there.
     pub async fn unban(self) -> Result<(), BudgetError> {
-        self.change(BudgetChange::Unban)
+        self.change(BudgetChange::Unban).await
     }
 
-    fn change(self, change: BudgetChange) -> Result<(), BudgetError> {
-        self.sentinel.0.engine.change_budget(self.holder, change)
+    async fn change(self, change: BudgetChange) -> Result<(), BudgetError> {
+        self.sentinel.0.engine.change_budget(self.holder, change).await
     }
 }

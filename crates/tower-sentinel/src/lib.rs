@@ -99,8 +99,8 @@ pub mod rule {
     pub use tower_sentinel_core::rule::{
         Answer, Answers, BadValue, Cluster, Conditions, Cost, FairBy, Http, Key, Keys, MissingKey,
         Network, OnOutage, Origins, Overflow, Overload, Override, Period, Plan, Rate,
-        RateLimitHeaders, RedisUrls, RefusalFormat, Resource, Rule, Scope, Settle, Statistics,
-        TrustedProxies, WarmUp,
+        RateLimitHeaders, RedisUrls, RefusalFormat, Resource, Rule, Scope, Settle, Shared,
+        Statistics, TrustedProxies, WarmUp,
     };
 }
 

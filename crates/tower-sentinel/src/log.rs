@@ -15,6 +15,7 @@ pub(crate) struct Log {
     refusals: Throttle,
     bans: Throttle,
     changes: Throttle,
+    problems: Throttle,
 }
 
 impl Log {
@@ -57,6 +58,17 @@ impl Log {
             }
             Event::Cluster { error: Some(error), .. } => {
                 tracing::error!(target: TARGET, ?error, "Redis is unreachable; cluster rules follow `on_outage`");
+            }
+            Event::ClusterProblem { problem, .. }
+                if self.problems.admits(now, REFUSALS_A_SECOND) =>
+            {
+                tracing::error!(target: TARGET, ?problem, "a problem in Redis (logged once a second at most)");
+            }
+            Event::Fleet { problem: Some(problem), .. } => {
+                tracing::warn!(target: TARGET, ?problem, "this node is out of step with its fleet");
+            }
+            Event::Fleet { problem: None, .. } => {
+                tracing::info!(target: TARGET, "this node is in step with its fleet again");
             }
             Event::MissingAddress { rule, .. } => {
                 tracing::error!(target: TARGET, ?rule, "{}", Reason::MissingAddress.default_message());

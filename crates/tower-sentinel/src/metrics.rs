@@ -110,7 +110,7 @@ const RULES: [Metric<RuleStats>; 13] = [
     }),
 ];
 
-const ENGINE: [Metric<Stats>; 12] = [
+const ENGINE: [Metric<Stats>; 15] = [
     ("sentinel_reloads", "Times that new rules took effect.", Counter, |it| {
         count(it.reloads.applied)
     }),
@@ -146,12 +146,27 @@ const ENGINE: [Metric<Stats>; 12] = [
     ("sentinel_cluster_nodes", "The last known number of nodes.", Gauge, |it| {
         count(it.cluster.as_ref()?.nodes.into())
     }),
-    ("sentinel_cluster_fetches", "Times that budget was asked for.", Counter, |it| {
+    ("sentinel_cluster_fetches", "Round trips for budgets.", Counter, |it| {
         count(it.cluster.as_ref()?.fetches)
     }),
     ("sentinel_cluster_outages", "Times that Redis was lost.", Counter, |it| {
         count(it.cluster.as_ref()?.outages)
     }),
+    ("sentinel_cluster_unanswered", "Calls that followed on_outage.", Counter, |it| {
+        count(it.cluster.as_ref()?.unanswered)
+    }),
+    (
+        "sentinel_cluster_backlogged",
+        "Calls refused since too many waited for Redis.",
+        Counter,
+        |it| count(it.cluster.as_ref()?.backlogged),
+    ),
+    (
+        "sentinel_cluster_rejections",
+        "Round trips that Redis answered with an error.",
+        Counter,
+        |it| count(it.cluster.as_ref()?.rejections),
+    ),
 ];
 
 impl Collector for Sentinel {

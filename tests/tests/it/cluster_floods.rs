@@ -7,10 +7,12 @@ use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 
 use tower_sentinel::Sentinel;
+use tower_sentinel_tests::proxy::Mishap;
 use tower_sentinel_tests::redis_server::RedisServer;
 use tower_sentinel_tests::*;
 
 use crate::cluster::{admitted, rules};
+use crate::cluster_budgets::LOGIN;
 use crate::virtual_redis::VirtualRedis;
 
 const WINDOW: &str = "window = { rate = '1000/s' }";
@@ -72,34 +74,58 @@ async fn a_flood_gets_most_of_a_bucket() {
     assert_between(&virtual_flood(BUCKET, |_| [1000; 3]).await, 900, 1200);
 }
 
+/// The microseconds before and after a call was admitted, and before it ended.
+type Admissions = Arc<Mutex<Vec<[u64; 3]>>>;
+
 /// Three processes that call until they are told to stop.
 struct Flood {
     nodes: [(Process, JoinHandle<()>); 3],
-    /// The microseconds before and after each one.
-    admissions: Arc<Mutex<Vec<(u64, u64)>>>,
+    admissions: Admissions,
+}
+
+fn spawn(
+    rules: &str,
+    rate: u32,
+    hold_ms: u32,
+    admissions: &Admissions,
+) -> (Process, JoinHandle<()>) {
+    let mut child = Command::new(env!("CARGO_BIN_EXE_node"))
+        .args([rules, &rate.to_string(), &hold_ms.to_string()])
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let (output, admissions) = (child.stdout.take().unwrap(), Arc::clone(admissions));
+    let read = move || {
+        for line in BufReader::new(output).lines().map(Result::unwrap) {
+            let times: Vec<u64> = line.split(' ').map(|time| time.parse().unwrap()).collect();
+            admissions.lock().unwrap().push(times.try_into().unwrap());
+        }
+    };
+    (Process(child), std::thread::spawn(read))
+}
+
+fn stop((mut node, reader): (Process, JoinHandle<()>)) {
+    drop(node.0.stdin.take());
+    reader.join().unwrap();
+    assert_ne!(node.0.wait().unwrap().code(), Some(101), "a node saw an outage");
 }
 
 impl Flood {
     fn start(strategy: &str, nodes: [(&str, u32); 3]) -> Self {
-        let admissions = Arc::new(Mutex::new(Vec::new()));
-        let nodes = nodes.map(|(url, rate)| {
-            let mut child = Command::new(env!("CARGO_BIN_EXE_node"))
-                .args([rules(url, strategy), rate.to_string()])
-                .stdin(Stdio::piped())
-                .stdout(Stdio::piped())
-                .spawn()
-                .unwrap();
-            let (output, admissions) = (child.stdout.take().unwrap(), Arc::clone(&admissions));
-            let read = move || {
-                for line in BufReader::new(output).lines().map(Result::unwrap) {
-                    let (before, after) = line.split_once(' ').unwrap();
-                    let times = (before.parse().unwrap(), after.parse().unwrap());
-                    admissions.lock().unwrap().push(times);
-                }
-            };
-            (Process(child), std::thread::spawn(read))
-        });
+        Self::holding(0, strategy, nodes)
+    }
+
+    fn holding(hold_ms: u32, strategy: &str, nodes: [(&str, u32); 3]) -> Self {
+        let admissions = Admissions::default();
+        let nodes =
+            nodes.map(|(url, rate)| spawn(&rules(url, strategy), rate, hold_ms, &admissions));
         Self { nodes, admissions }
+    }
+
+    fn end(self) -> Vec<[u64; 3]> {
+        self.nodes.into_iter().for_each(stop);
+        self.admissions.lock().unwrap().clone()
     }
 
     /// Goes on until `more` calls have been admitted, however long that takes them.
@@ -114,18 +140,14 @@ impl Flood {
 
     /// Stops, and asserts that no second certainly held more than `most`.
     #[track_caller]
-    fn judge(mut self, most: usize) {
-        self.nodes.iter_mut().for_each(|(node, _)| drop(node.0.stdin.take()));
-        for (mut node, reader) in self.nodes {
-            reader.join().unwrap();
-            assert_ne!(node.0.wait().unwrap().code(), Some(101), "a node saw an outage");
-        }
-        let admissions = self.admissions.lock().unwrap();
+    fn judge(self, most: usize) {
+        let admissions = self.end();
         let in_second_from = |from: u64| {
-            let is_inside = |(before, after): &&_| *before >= from && *after < from + 1_000_000;
+            let is_inside =
+                |[before, after, _]: &&[u64; 3]| *before >= from && *after < from + 1_000_000;
             admissions.iter().filter(is_inside).count()
         };
-        let worst = admissions.iter().map(|(before, _)| in_second_from(*before)).max().unwrap();
+        let worst = admissions.iter().map(|[before, ..]| in_second_from(*before)).max().unwrap();
         assert!(worst <= most, "a second held {worst}");
     }
 }
@@ -148,7 +170,7 @@ async fn three_processes_never_exceed_the_limit() {
 #[ignore = "needs redis-server"]
 async fn the_limit_holds_through_slow_replies_flushed_scripts_and_a_killed_node() {
     let redis = RedisServer::start(&[]);
-    let (url, slow_url) = (redis.url(), redis.slow_url(ms(30)).await);
+    let (url, slow_url) = (redis.url(), redis.proxy(ms(30)).await.url);
     let mut flood = Flood::start(WINDOW, [(&url, 2000), (&url, 2000), (&slow_url, 1000)]);
     for turn in 0..10 {
         flood.admit(400).await;
@@ -177,4 +199,62 @@ async fn the_limit_holds_on_redis_cluster_and_keys_spread_over_its_masters() {
         assert_eq!(admitted(&node, &key.to_string(), 3).await, 2);
     }
     assert!(masters.iter().all(|master| master.run::<u64>("DBSIZE") > 0));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs redis-server"]
+async fn the_limit_holds_through_lost_replies_and_a_rolling_restart() {
+    let redis = RedisServer::start(&[]);
+    let proxies = [redis.proxy(ms(0)).await, redis.proxy(ms(5)).await, redis.proxy(ms(0)).await];
+    let mut flood = Flood::start(WINDOW, proxies.each_ref().map(|proxy| (&*proxy.url, 1000)));
+    for (place, proxy) in proxies.iter().enumerate() {
+        proxy.cause(Mishap::Lost);
+        until("a reply is lost", async || proxy.mishaps() == 1).await;
+        flood.admit(700).await;
+        let new = spawn(&rules(&proxy.url, WINDOW), 1000, 0, &flood.admissions);
+        stop(std::mem::replace(&mut flood.nodes[place], new));
+        flood.admit(700).await;
+    }
+    flood.judge(1000);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs redis-server"]
+async fn parallel_guesses_over_three_processes_are_checked_five_times() {
+    let redis = RedisServer::start(&[]);
+    let flood =
+        Flood::holding(100, LOGIN, [(&redis.url(), 1000); 3].map(|(url, rate)| (&**url, rate)));
+    until("all are guessing", async || redis.run::<u32>("ZCARD sentinel:v1:nodes") == 3).await;
+    let support = layer(&rules(&redis.url(), LOGIN)).handle();
+    let is_banned = async || support.budget("it", "ann").read().await.unwrap().ban.is_some();
+    until("the account is banned", is_banned).await;
+    // This time all three are there from the first guess.
+    support.budget("it", "ann").reset().await.unwrap();
+    until("it is banned again", is_banned).await;
+    assert_eq!(flood.end().len(), 2 * 5);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs redis-server"]
+async fn a_concurrency_of_ten_peaks_at_ten_over_three_processes_and_a_killed_one() {
+    for waiting in ["", ", max_wait = '100ms'"] {
+        let redis = RedisServer::start(&[]);
+        let (url, proxy) = (redis.url(), redis.proxy(ms(5)).await);
+        let strategy = format!("concurrency = {{ limit = 10{waiting} }}");
+        let mut flood =
+            Flood::holding(20, &strategy, [(&url, 500), (&url, 500), (&proxy.url, 500)]);
+        flood.admit(300).await;
+        proxy.cause(Mishap::Lost);
+        flood.admit(300).await;
+        flood.nodes[0].0.0.kill().unwrap();
+        flood.admit(200).await;
+        let calls = flood.end();
+        let in_flight =
+            |at: u64| calls.iter().filter(|[_, start, end]| (*start..*end).contains(&at)).count();
+        assert_eq!(
+            calls.iter().map(|[_, start, _]| in_flight(*start)).max(),
+            Some(10),
+            "{waiting}"
+        );
+    }
 }

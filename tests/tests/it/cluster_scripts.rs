@@ -30,12 +30,15 @@ struct Script {
 impl Script {
     /// Returns the tokens granted, and the wait.
     fn order(&mut self, now: u64, step: Step, life: u64, limits: [f64; 2]) -> (u64, u64) {
-        redis::cmd("EVALSHA")
-            .arg((&self.hash, 1, "budget"))
-            .arg((step.cost, step.cost * step.calls, 0, life, limits[0], limits[1]))
+        let asked = [2, step.cost, step.cost * step.calls, 0, life, 1, 0, 0, 0].map(|it| it as f64);
+        let packed: Vec<u8> = asked.iter().chain(&limits).flat_map(|it| it.to_le_bytes()).collect();
+        let reply: Vec<u8> = redis::cmd("EVALSHA")
+            .arg((&self.hash, 2, "budget", "account", packed))
             .arg(redis_time(Duration::from_micros(now)))
             .query(&mut self.connection)
-            .unwrap()
+            .unwrap();
+        let number = |place: usize| f64::from_le_bytes(reply.as_chunks().0[place]).ceil() as u64;
+        (number(0), number(1))
     }
 }
 
@@ -43,7 +46,7 @@ impl Script {
 fn for_all<S: Strategy>(source: &str, cases: S, test: impl Fn(&mut Script, S::Value)) {
     let server = RedisServer::start(&[]);
     let mut connection = server.connect();
-    let source = [PRELUDE, lua!("state"), source].concat();
+    let source = [PRELUDE, lua!("opening"), source, lua!("closing")].concat();
     let hash = redis::cmd("SCRIPT").arg("LOAD").arg(source).query(&mut connection).unwrap();
     let script = RefCell::new(Script { connection, hash });
     let config = Config {

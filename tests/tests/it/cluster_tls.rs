@@ -134,6 +134,33 @@ async fn a_node_reconnects_over_tls_after_a_restart() {
     joined(&[&node], 1).await;
 }
 
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_redis_that_wants_a_client_certificate_gets_one() {
+    let identity = Identity::of("127.0.0.1");
+    let (_redis, port) = identity.serve(&["--tls-auth-clients", "yes"]);
+    let text = identity.rules(&format!("rediss://127.0.0.1:{port}"));
+    assert!(failure(&text).await.contains(&port.to_string()));
+
+    let [cert, key, both] = ["cert.pem", "key.pem", "both.pem"].map(|name| identity.path(name));
+    std::fs::write(&both, [&cert, &key].map(|it| std::fs::read(it).unwrap()).concat()).unwrap();
+    let with = |fields: String| text.replace("timeout", &format!("{fields}, timeout"));
+    let apart = frozen(&with(format!("cert_file = '{cert}', key_file = '{key}'"))).0.handle();
+    let together = frozen(&with(format!("cert_file = '{both}'"))).0.handle();
+    assert_eq!([admitted(&apart, "a", 5).await, admitted(&together, "a", 5).await], [2, 0]);
+
+    let stranger = Identity::of("127.0.0.1");
+    for (fields, message) in [
+        (format!("cert_file = '{cert}'"), "name its file in `key_file`"),
+        (format!("cert_file = '{key}'"), "holds no PEM certificate"),
+        (format!("key_file = '{key}'"), "needs `cert_file`"),
+        (format!("cert_file = '{cert}', key_file = '{}'", stranger.path("key.pem")), "KeyMismatch"),
+    ] {
+        let error = Rules::from_toml(&with(fields)).unwrap_err().to_string();
+        assert!(error.contains(message), "{error}");
+    }
+}
+
 #[test]
 fn tls_settings_that_cannot_work_are_errors_at_load() {
     let identity = Identity::of("127.0.0.1");

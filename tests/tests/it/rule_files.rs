@@ -52,7 +52,7 @@ fn an_error_names_the_line_the_field_and_the_fix() {
             "is a range",
         ),
         ("counts = '/b'\nqueue = { rate = '1/s' }", "not with `queue`"),
-        ("cluster = true\nconcurrency = { limit = 1 }", "not with `concurrency`"),
+        ("cluster = true\nbreaker = { max_errors = 1 }", "not with `breaker`"),
         (
             "cluster = true\nwindow = { rate = '1/s', warm_up = { over = '1s' } }",
             "does not work with `warm_up`",

@@ -1,7 +1,8 @@
 //! Real nodes and a real Redis on one manual clock. A proxy between them gives each script the time.
 
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
@@ -26,14 +27,15 @@ const ECHO: &str =
 
 pub struct VirtualRedis {
     pub clock: ManualClock,
-    url: String,
+    pub url: String,
     echoes: AtomicU32,
-    _server: RedisServer,
+    pub server: RedisServer,
 }
 
 impl VirtualRedis {
     pub async fn start() -> Self {
         let (server, clock) = (RedisServer::start(&[]), ManualClock::new());
+        clock.set_wall(UNIX_EPOCH + Duration::from_micros(redis_time(Duration::ZERO)));
         let (listener, address) = web::listen().await;
         let (port, shared_clock) = (server.port, clock.clone());
         tokio::spawn(async move {
@@ -41,17 +43,37 @@ impl VirtualRedis {
                 tokio::spawn(forward(node, port, shared_clock.clone()));
             }
         });
-        Self { clock, url: format!("redis://{address}"), echoes: 0.into(), _server: server }
+        Self { clock, url: format!("redis://{address}"), echoes: 0.into(), server }
     }
 
     /// Connected nodes that share a rule with these fields, on the resource `job`.
     pub async fn nodes<const N: usize>(&self, fields: &str) -> [Sentinel; N] {
-        let rules = Rules::from_toml(&(rules(&self.url, fields) + ECHO)).unwrap();
+        self.nodes_with(&rules(&self.url, fields)).await
+    }
+
+    /// The same for a whole file, which must have this Redis under `[cluster]`.
+    pub async fn nodes_with<const N: usize>(&self, text: &str) -> [Sentinel; N] {
+        let rules = Rules::from_toml(&format!("{text}\n{ECHO}")).unwrap();
         let nodes = [(); N]
             .map(|()| SentinelLayer::builder().clock(self.clock.clone()).build(rules.clone()))
             .map(|layer| layer.handle());
         joined(&nodes.each_ref(), N as u32).await;
         nodes
+    }
+
+    /// Moves the clock, and waits until the nodes have done what has become due.
+    pub async fn advance(&self, by: Duration, nodes: &[Sentinel]) {
+        self.clock.advance(by);
+        for node in nodes {
+            let fetches = || node.stats().cluster.unwrap().fetches;
+            loop {
+                let before = fetches();
+                self.settle(node).await;
+                if fetches() == before + 1 {
+                    break;
+                }
+            }
+        }
     }
 
     /// Waits until the node has the replies to all that it has sent, since they come in order.
@@ -61,18 +83,27 @@ impl VirtualRedis {
     }
 }
 
-/// Redis never sees a script without the prelude, so each EVALSHA fails and an EVAL follows.
+/// Redis never sees a script without the prelude, so the first EVALSHA fails and an EVAL follows.
 async fn forward(node: TcpStream, port: u16, clock: ManualClock) -> Option<()> {
     let redis = TcpStream::connect(("127.0.0.1", port)).await.ok()?;
     [&node, &redis].iter().for_each(|stream| stream.set_nodelay(true).unwrap());
     let ((commands, mut to_node), (mut replies, mut to_redis)) =
         (node.into_split(), redis.into_split());
     tokio::spawn(async move { tokio::io::copy(&mut replies, &mut to_node).await });
-    let mut commands = BufReader::new(commands);
+    let (mut commands, mut hashes) = (BufReader::new(commands), HashMap::new());
+    let hash = |source: &[u8]| {
+        redis::Script::new(str::from_utf8(source).unwrap()).get_hash().as_bytes().to_vec()
+    };
     loop {
         let mut words = read_command(&mut commands).await?;
         if words[0] == b"EVAL" {
+            let own = hash(&words[1]);
             words[1].splice(..0, PRELUDE.bytes());
+            hashes.insert(own, hash(&words[1]));
+        } else if let Some(changed) = words.get(1).and_then(|own| hashes.get(own)) {
+            words[1].clone_from(changed);
+        }
+        if words[0].starts_with(b"EVAL") {
             words.push(redis_time(clock.now()).to_string().into());
         }
         to_redis.write_all(&redis::pack_command(&words)).await.ok()?;

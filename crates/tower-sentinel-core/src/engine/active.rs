@@ -27,6 +27,8 @@ pub(super) struct ActiveRule {
     pub(super) gate: Option<Gate>,
     /// Each resource has a budget of its own, which spares requests a table.
     pub(super) per_resource: bool,
+    /// Its budgets are in Redis, and so are its bans.
+    pub(super) is_cluster: bool,
     pub(super) plans: Option<Plans>,
     pub(super) factory: Factory,
     pub(super) state: Arc<RuleState>,
@@ -76,7 +78,9 @@ impl ActiveRule {
 
     fn over(&self, state: &mut AnyState) -> Box<dyn Limiter> {
         let inner = (self.factory.make)(state);
-        let Some((bans, spec)) = self.state.bans.get().zip(self.spec.as_ref()) else {
+        let Some((bans, spec)) =
+            self.state.bans.get().zip(self.spec.as_ref()).filter(|_| !self.is_cluster)
+        else {
             return inner;
         };
         let (max_keys, reserves) = (spec.max_keys.unwrap_or(MAX_KEYS) as usize, spec.reserves());

@@ -12,7 +12,7 @@ use crate::matching::Spellings;
 use crate::refusal::Reason;
 use crate::rule::{Cost, MissingKey, Pattern, Settle, ValidRule};
 use crate::store::Alert;
-use crate::strategy::{Caller, Claim, Commit};
+use crate::strategy::{Caller, Claim, Commit, UNLIMITED};
 use crate::time::{Timestamp, nanos};
 
 /// Which time a call is being decided.
@@ -69,6 +69,7 @@ impl<'a, C: Call> Attempt<'a, C> {
                     continue;
                 }
                 self.weigh(spec, charge, &mut deadline);
+                charge.claim.only_checks = charge.role == Role::Check;
             } else if alert == Alert::Choosing {
                 (charge.claim.key, charge.claim.runtime) = (self.client(rule), self.call.runtime());
             }
@@ -161,9 +162,11 @@ impl<'a, C: Call> Attempt<'a, C> {
         };
         match known {
             Some(Some(number)) => charge.claim.plan = number,
+            Some(None) if plans.overridden.contains(&key) => {}
             Some(None) => {
-                let ban = rule.state.bans.get().and_then(|bans| bans.time_left(key, self.now));
-                return ban.is_some() || plans.overridden.contains(&key);
+                charge.claim.plan = UNLIMITED;
+                let ban = || rule.state.bans.get()?.time_left(key, self.now);
+                return rule.is_cluster || ban().is_some();
             }
             None => {
                 _ = rule

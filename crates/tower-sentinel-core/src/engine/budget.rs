@@ -1,10 +1,12 @@
 //! One key's budget, read and changed by hand.
 
+use std::future::poll_fn;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::Engine;
 use super::active::ActiveRule;
+use super::fingerprint::{Part, encode};
 use super::keys::describe_written;
 use super::plans::NO_PLAN;
 use crate::address::Network;
@@ -12,7 +14,7 @@ use crate::event::{BudgetChange, Event};
 use crate::rule::{Key, ValidRule, hint};
 use crate::stats::BudgetStats;
 use crate::store::Limiter;
-use crate::strategy::{Change, Claim};
+use crate::strategy::{Answer, Change, Claim, Reading};
 use crate::time::{Timestamp, nanos};
 
 /// Why a key's budget could not be read or changed.
@@ -28,6 +30,9 @@ pub enum BudgetError {
     /// The rule cannot do that.
     #[error("{0}")]
     Unsupported(String),
+    /// Redis did not answer, or gave an error.
+    #[error("{0}")]
+    Redis(String),
 }
 
 /// Whose budget.
@@ -46,6 +51,8 @@ struct Found {
     spec: Arc<ValidRule>,
     limiter: Box<dyn Limiter>,
     claim: Claim<'static>,
+    /// The key for Redis.
+    encoded: Vec<u8>,
     is_unlimited: bool,
 }
 
@@ -66,88 +73,122 @@ fn check_key(spec: &ValidRule, key: &str) -> Result<(), String> {
 }
 
 impl Engine {
-    fn find(&self, Holder { rule: id, key, plan }: Holder<'_>) -> Result<Found, BudgetError> {
+    async fn find(&self, Holder { rule: id, key, plan }: Holder<'_>) -> Result<Found, BudgetError> {
         let (compiled, now) = (self.compiled(), self.common.timeline.now());
         let mut rules = compiled.set.rules.iter().zip(&compiled.rules);
         let Some((spec, rule)) = rules.find(|(spec, _)| *spec.id == *id) else {
             let hint = hint(id, compiled.set.rules.iter().map(|spec| &*spec.id));
             return Err(BudgetError::UnknownRule(format!("no rule is called {id:?}{hint}")));
         };
-        if spec.is_cluster() {
-            return Err(unsupported(spec, "is a cluster rule, whose budgets are in Redis"));
-        }
         let bad_key = |problem: String| BudgetError::BadKey(format!("`{id}` {problem}"));
         check_key(spec, key).map_err(bad_key)?;
 
         self.common.wall.refresh(now);
-        let (limiter, key) = (rule.limiter(key), self.common.fingerprints.of_written(spec, key));
+        let (limiter, encoded) = (rule.limiter(key), encode(Part::all_written(spec, key)));
+        let key = self.common.fingerprints.of_written(spec, key);
+        let claim = Claim { warmth: rule.warmth(now).unwrap_or(1.0), ..Claim::new(now, key, 0) };
+        let (rule, spec) = (Arc::clone(rule), Arc::clone(spec));
+        let mut found = Found { rule, spec, limiter, claim, encoded, is_unlimited: false };
+        let plans = found.rule.plans.as_ref();
         let number = match plan {
-            None => Some(limiter.last_plan(key)),
-            Some(name) => (rule.plans.as_ref().and_then(|plans| plans.number(name.as_bytes())))
+            None if plans.is_none() => Some(NO_PLAN),
+            None => Some(self.read(&found).await?.plan),
+            Some(name) => (plans.and_then(|plans| plans.number(name.as_bytes())))
                 .ok_or_else(|| bad_key(format!("has no plan {name:?}")))?,
         };
-        let is_overridden = rule.plans.as_ref().is_some_and(|it| it.overridden.contains(&key));
-        Ok(Found {
-            claim: Claim {
-                plan: number.unwrap_or(NO_PLAN),
-                warmth: rule.warmth(now).unwrap_or(1.0),
-                ..Claim::new(now, key, 0)
-            },
-            is_unlimited: number.is_none() && !is_overridden,
-            rule: Arc::clone(rule),
-            spec: Arc::clone(spec),
-            limiter,
-        })
+        found.is_unlimited =
+            number.is_none() && !plans.is_some_and(|it| it.overridden.contains(&key));
+        found.claim.plan = number.unwrap_or(NO_PLAN);
+        Ok(found)
+    }
+
+    async fn read(
+        &self,
+        found @ Found { rule, limiter, claim, .. }: &Found,
+    ) -> Result<Reading, BudgetError> {
+        if rule.is_cluster {
+            return self.ask_redis(found, None).await;
+        }
+        let ban = rule.state.bans.get().and_then(|bans| bans.time_left(claim.key, claim.now));
+        let plan = limiter.last_plan(claim.key);
+        Ok(Reading { balance: limiter.balance(claim), ban: ban.map(Duration::from_nanos), plan })
+    }
+
+    async fn ask_redis(
+        &self,
+        found: &Found,
+        change: Option<BudgetChange>,
+    ) -> Result<Reading, BudgetError> {
+        let status = &self.common.uplink.status;
+        let cause = || status.report().error.unwrap_or_else(|| "it is late".to_owned());
+        let claim = Claim { now: self.common.timeline.now(), ..found.claim };
+        let asked =
+            (!status.is_down()).then(|| found.limiter.amend(&claim, &found.encoded, change));
+        let Some(call) = asked.flatten() else {
+            return Err(BudgetError::Redis(format!("Redis cannot be reached: {}", cause())));
+        };
+        poll_fn(|context| call.poll(context.waker())).await;
+        let problem = match call.answer() {
+            Answer::Read(reading) => return Ok(*reading),
+            Answer::Failed(Some(error)) => error.to_string(),
+            _ => format!("Redis did not answer: {}", cause()),
+        };
+        let outlook = if change.is_some() { "; the change may yet take effect, once" } else { "" };
+        Err(BudgetError::Redis(problem + outlook))
     }
 
     /// What is left of one key's budget.
-    pub fn read_budget(&self, holder: Holder<'_>) -> Result<BudgetStats, BudgetError> {
-        let Found { rule, spec, limiter, claim, is_unlimited } = self.find(holder)?;
-        let balance =
-            limiter.balance(&claim).ok_or_else(|| unsupported(&spec, "has no count to read"))?;
-        let ban = rule.state.bans.get().and_then(|bans| bans.time_left(claim.key, claim.now));
+    pub async fn read_budget(&self, holder: Holder<'_>) -> Result<BudgetStats, BudgetError> {
+        let found @ Found { rule, spec, claim, is_unlimited, .. } = &self.find(holder).await?;
+        let Reading { balance, ban, .. } = self.read(found).await?;
+        let balance = balance.ok_or_else(|| unsupported(spec, "has no count to read"))?;
         let last_plan = || rule.plans.as_ref()?.name(claim.plan);
-        let is_free = is_unlimited && ban.is_none();
+        let is_free = *is_unlimited && ban.is_none();
         Ok(BudgetStats {
-            limit: if is_unlimited { u64::MAX } else { balance.limit },
+            limit: if *is_unlimited { u64::MAX } else { balance.limit },
             remaining: if is_free { u64::MAX } else { balance.remaining },
             reset: balance.reset,
             debt: balance.debt,
-            ban: ban.map(Duration::from_nanos),
+            ban,
             plan: holder.plan.map(str::to_owned).or_else(last_plan),
         })
     }
 
     /// Changes one key's budget, and tells listeners.
-    pub fn change_budget(
+    pub async fn change_budget(
         &self,
         holder: Holder<'_>,
         change: BudgetChange,
     ) -> Result<(), BudgetError> {
-        let Found { rule, spec, limiter, claim, .. } = self.find(holder)?;
+        let found @ Found { rule, spec, limiter, claim, .. } = &self.find(holder).await?;
         let (key, now) = (claim.key, claim.now);
         let text = describe_written(spec.key_parts(), holder.key, self.common.mask(key));
         let lift_ban = || rule.state.bans.get().into_iter().for_each(|bans| bans.set(key, now, 0));
         match change {
             BudgetChange::Grant(_) | BudgetChange::Charge(_) if !spec.profile.settles => {
-                return Err(unsupported(&spec, "is not a window, bucket or quota"));
+                return Err(unsupported(spec, "is not a window, bucket or quota"));
             }
             BudgetChange::Ban(_) if spec.key.is_none() => {
-                return Err(unsupported(&spec, "has no key, so a ban would refuse everyone"));
+                return Err(unsupported(spec, "has no key, so a ban would refuse everyone"));
             }
             BudgetChange::Ban(_) if spec.is_shadow() || !spec.is_enabled() => {
                 return Err(unsupported(
-                    &spec,
+                    spec,
                     "refuses nothing, since it is a shadow or turned off",
                 ));
             }
-            BudgetChange::Grant(amount) => limiter.change(&claim, Change::Grant(amount)),
-            BudgetChange::Charge(amount) => limiter.change(&claim, Change::Charge(amount)),
+            _ if rule.is_cluster => {
+                self.ask_redis(found, Some(change)).await?;
+                let bans = rule.state.bans.get().filter(|_| matches!(change, BudgetChange::Ban(_)));
+                bans.into_iter().for_each(|bans| bans.note(key, text.clone()));
+            }
+            BudgetChange::Grant(amount) => limiter.change(claim, Change::Grant(amount)),
+            BudgetChange::Charge(amount) => limiter.change(claim, Change::Charge(amount)),
             BudgetChange::Reset => {
-                limiter.change(&claim, Change::Reset);
+                limiter.change(claim, Change::Reset);
                 lift_ban();
             }
-            BudgetChange::Ban(time) => self.ban(&rule, key, &text, time, now),
+            BudgetChange::Ban(time) => self.ban(rule, key, &text, time, now),
             BudgetChange::Unban => lift_ban(),
         }
         self.common.events.emit(&Event::BudgetChanged { rule: &spec.id, key: &text, change }, now);

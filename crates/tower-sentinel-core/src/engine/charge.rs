@@ -107,7 +107,9 @@ impl Charge<'_> {
 pub(super) fn charge(charges: &mut [Charge<'_>]) -> Verdict {
     let foreseen = match charges {
         // With no other rule to spare, taking is its own check.
-        [only] if only.role == Role::Limit && !only.rule.is_cluster => Verdict::Pass,
+        [only] if only.role == Role::Limit && !(only.rule.is_cluster && only.rule.is_shadow) => {
+            Verdict::Pass
+        }
         _ => check(charges),
     };
     let verdict = match foreseen {
@@ -141,7 +143,10 @@ fn check(charges: &mut [Charge<'_>]) -> Verdict {
             let waits = charge.check() > 0;
             is_queued |= waits && charge.rule.commit != Commit::OnStart;
             may_wait |= waits || matches!(charge.denial(), Some(Denial::Fetch(1..)));
-        } else if charge.rule.is_cluster && charge.claim.answer.is_none() {
+        } else if charge.rule.is_cluster
+            && charge.role != Role::Count
+            && charge.claim.answer.is_none()
+        {
             // A shadow in Redis needs its answer too, but gets one try and holds nobody up again.
             charge.check();
         }

@@ -8,6 +8,7 @@ use crate::clock::Clock;
 use crate::event::{Event, Events};
 use crate::overload::Pressure;
 use crate::stats::Registry;
+use crate::store::cluster::Uplink;
 use crate::timeline::Timeline;
 use crate::wall_clock::WallClock;
 
@@ -17,7 +18,8 @@ pub(super) struct Common {
     pub(super) timeline: Arc<Timeline>,
     pub(super) fingerprints: Fingerprints,
     pub(super) is_replay: AtomicBool,
-    pub(super) events: Events,
+    pub(super) events: Arc<Events>,
+    pub(super) uplink: Arc<Uplink>,
     pub(super) registry: Registry,
     pub(super) pressure: Arc<Pressure>,
     pub(super) wall: Arc<WallClock>,
@@ -26,13 +28,15 @@ pub(super) struct Common {
 impl Common {
     pub(super) fn new(clock: Option<Arc<dyn Clock>>) -> Self {
         let timeline = Arc::new(Timeline::new(clock.clone()));
+        let events = Arc::new(Events::default());
         Self {
+            uplink: Arc::new(Uplink::new(Arc::clone(&timeline), Arc::clone(&events))),
             pressure: Arc::new(Pressure::new(Arc::clone(&timeline))),
             timeline,
             wall: Arc::new(WallClock::new(clock)),
             fingerprints: Fingerprints::new(),
             is_replay: AtomicBool::new(false),
-            events: Events::default(),
+            events,
             registry: Registry::default(),
         }
     }

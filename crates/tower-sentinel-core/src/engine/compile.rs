@@ -12,9 +12,9 @@ use super::plans::Plans;
 use crate::event::Event;
 use crate::matching::Index;
 use crate::refusal::Label;
-use crate::rule::{Cluster, Http, Key, PathPattern, RedisUrls, RuleSet, Scope, ValidRule};
+use crate::rule::{Heritage, Http, Key, PathPattern, RuleSet, Scope, ValidRule};
 use crate::stats::Shape;
-use crate::store::cluster::{ClusterRule, Connector, Link, LinkEvents, Status};
+use crate::store::cluster::ClusterRule;
 use crate::store::{Factory, Options};
 use crate::time::{SECOND, Timestamp};
 
@@ -27,36 +27,6 @@ pub(super) struct Compiled {
     pub(super) keyed: Vec<usize>,
     pub(super) shape: Shape,
     pub(super) http: Arc<Http>,
-    pub(super) connection: Option<Connection>,
-}
-
-#[derive(Clone)]
-pub(super) struct Connection {
-    pub(super) link: Arc<dyn Link>,
-    pub(super) status: Arc<Status>,
-    settings: (RedisUrls, Cluster),
-}
-
-impl Connection {
-    /// Keeps the one there is, unless its settings have changed.
-    pub(super) fn for_rules(
-        set: &RuleSet,
-        existing: Option<&Self>,
-        connector: Option<Connector>,
-        common: &Arc<Common>,
-    ) -> Option<Self> {
-        let mut settings = (set.redis.clone()?, set.cluster.clone());
-        settings.1.on_outage = None;
-        if let Some(same) = existing.filter(|existing| existing.settings == settings) {
-            return Some(same.clone());
-        }
-        let (status, common) =
-            (Arc::new(Status::new(set.cluster.nodes.unwrap_or(1))), Arc::clone(common));
-        let on_change = Box::new(move |error: Option<&str>| common.emit(&Event::Cluster { error }));
-        let events = LinkEvents { status: Arc::clone(&status), on_change };
-        let link = connector?(&settings.0, &settings.1, events);
-        Some(Self { link, status, settings })
-    }
 }
 
 impl Compiled {
@@ -64,14 +34,13 @@ impl Compiled {
         set: Arc<RuleSet>,
         reserved: &[PathPattern],
         old: Option<&Self>,
-        connection: Option<Connection>,
         common: &Arc<Common>,
     ) -> Self {
         let states = inherit(&set, old);
         let mut rules = Vec::with_capacity(set.rules.len());
         for (place, (spec, state)) in set.rules.iter().zip(states).enumerate() {
             let state = state.unwrap_or_default();
-            rules.push(Arc::new(activate(spec, place, state, &set, connection.as_ref(), common)));
+            rules.push(Arc::new(activate(spec, place, state, &set, common)));
         }
         let old_gates = old.map_or(&[][..], Self::gates);
         rules.extend(gates::build(&set.overload, set.rules.len(), old_gates, common));
@@ -87,7 +56,6 @@ impl Compiled {
             shape: Shape::new(&set.stats),
             http: Arc::new(set.http.clone()),
             rules,
-            connection,
             set,
         }
     }
@@ -113,45 +81,19 @@ impl Compiled {
     }
 }
 
-/// Pairs each rule with its predecessor's state. Among look-alikes, unchanged rules choose first.
+/// Each rule's predecessor's state.
 fn inherit(set: &RuleSet, old: Option<&Compiled>) -> Vec<Option<Arc<RuleState>>> {
-    let mut states: Vec<Option<Arc<RuleState>>> = vec![None; set.rules.len()];
-    let Some(old) = old else { return states };
-    let mut families: HashMap<&str, Vec<usize>> = HashMap::default();
-    for (place, rule) in old.set.rules.iter().enumerate().rev() {
-        families.entry(&rule.family).or_default().push(place);
-    }
-    // State of another shape is of no use, and threads on the old rules would fight over it.
-    fn fits(old: &ValidRule, new: &ValidRule) -> bool {
-        old.key == new.key
-            && old.strategy.name() == new.strategy.name()
-            && old.is_cluster() == new.is_cluster()
-    }
-    let likenesses: [fn(&ValidRule, &ValidRule) -> bool; 3] = [
-        |old, new| old.written == new.written,
-        |old, new| fits(old, new) && old.id == new.id && old.is_shadow() == new.is_shadow(),
-        fits,
-    ];
-    for is_alike in likenesses {
-        for (rule, state) in set.rules.iter().zip(&mut states).filter(|(_, state)| state.is_none())
-        {
-            let Some(family) = families.get_mut(&*rule.family) else { continue };
-            if let Some(at) =
-                family.iter().rposition(|&place| is_alike(&old.set.rules[place], rule))
-            {
-                *state = Some(Arc::clone(&old.rules[family.remove(at)].state));
-            }
+    let Some(old) = old else { return vec![None; set.rules.len()] };
+    let state = |heritage: Heritage| match heritage {
+        Heritage::All(place) => Some(Arc::clone(&old.rules[place].state)),
+        Heritage::Bans(place) => {
+            let (bans, state) = (old.rules[place].state.bans.get()?, RuleState::default());
+            state.bans.get_or_init(|| Arc::clone(bans));
+            Some(Arc::new(state))
         }
-    }
-    // A ban is the key's, whatever the strategy.
-    for (rule, state) in set.rules.iter().zip(&mut states).filter(|(_, state)| state.is_none()) {
-        let mut family = families.get(&*rule.family).into_iter().flatten();
-        let same_key = family.find(|place| old.set.rules[**place].key == rule.key);
-        if let Some(bans) = same_key.and_then(|place| old.rules[*place].state.bans.get()) {
-            state.insert(Arc::default()).bans.get_or_init(|| Arc::clone(bans));
-        }
-    }
-    states
+        Heritage::Nothing => None,
+    };
+    set.heritage_from(&old.set).into_iter().map(state).collect()
 }
 
 fn activate(
@@ -159,7 +101,6 @@ fn activate(
     place: usize,
     state: Arc<RuleState>,
     set: &RuleSet,
-    connection: Option<&Connection>,
     common: &Arc<Common>,
 ) -> ActiveRule {
     let per_resource = spec.key_parts() == [Key::Route] && !spec.is_cluster();
@@ -171,13 +112,16 @@ fn activate(
     if spec.ban.is_some() {
         state.bans.get_or_init(Arc::default);
     }
-    let share = |connection: &Connection| ClusterRule {
+    let is_cluster = spec.is_cluster() && common.uplink.is_open();
+    let share = || ClusterRule {
         id: Arc::clone(&spec.id),
-        link: Arc::clone(&connection.link),
-        status: Arc::clone(&connection.status),
-        timeline: Arc::clone(&common.timeline),
+        uplink: Arc::clone(&common.uplink),
         on_outage: spec.on_outage.or(set.cluster.on_outage).unwrap_or_default(),
         per_node: spec.cluster == Some(Scope::PerNode),
+        ban: spec.ban.map_or(0, |time| time.0),
+        reserves: spec.reserves(),
+        plans: plans.as_ref().map(Plans::tags).unwrap_or_default(),
+        bans: Arc::clone(state.bans.get_or_init(Arc::default)),
     };
     let (listeners, id) = (Arc::clone(common), Arc::clone(&spec.id));
     let options = Options {
@@ -190,7 +134,7 @@ fn activate(
         reserves: spec.reserves(),
         wall: Arc::clone(&common.wall),
         notify: Some(Arc::new(move |state| listeners.emit(&Event::Breaker { rule: &id, state }))),
-        cluster: connection.filter(|_| spec.is_cluster()).map(share).map(Arc::new),
+        cluster: is_cluster.then(share),
     };
     let (id, message) = (Arc::clone(&spec.id), spec.message.clone());
     let public_name = spec
@@ -203,6 +147,7 @@ fn activate(
         spec: Some(Arc::clone(spec)),
         gate: None,
         per_resource,
+        is_cluster,
         plans,
         factory: Factory::new(&spec.strategy, &options),
         state,

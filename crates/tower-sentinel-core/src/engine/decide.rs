@@ -7,7 +7,7 @@ use super::attempt::{Attempt, Round};
 use super::charge::{self, Charge, Charges, Verdict};
 use super::entry::{Entry, Record};
 use super::gates;
-use super::route::Route;
+use super::route::{Role, Route};
 use super::waiting::{Fetch, Waiting};
 use crate::call::Call;
 use crate::event::Event;
@@ -76,6 +76,10 @@ pub(super) fn decide(
     }
     if veto.is_some() || !matches!(verdict, Verdict::Fetch) {
         for charge in &charges {
+            if charge.role == Role::Count && charge.rule.is_cluster && charge.grant().is_some() {
+                let key = attempt.key_reader(charge.rule).encode();
+                charge.rule.limiter.introduce(&charge.claim, &key);
+            }
             if charge.begins_ban() {
                 announce_ban(&attempt, charge);
             }
@@ -97,8 +101,8 @@ pub(super) fn decide(
             return Decision::Refuse(veto);
         }
         (Verdict::Fetch, None) => {
-            let fetch = Fetch::new(&attempt, &charges, fetch);
-            return Decision::Wait(Waiting::for_redis(Arc::clone(&route), fetch));
+            let fetch = Fetch::new(&attempt, &charges, fetch.as_ref());
+            return Decision::Wait(Waiting::for_redis(Arc::clone(&route), record, fetch));
         }
         (Verdict::Wait, None) => {
             if round != Round::Start {

@@ -15,7 +15,7 @@ use crate::refusal::Balance;
 use crate::response::ratelimit;
 use crate::rule::Reply;
 use crate::stats::Counter;
-use crate::strategy::{Change, Claim, Interest, Outcome, Progress};
+use crate::strategy::{Change, Claim, Interest, Outcome, Progress, UNLIMITED};
 use crate::style::RateLimitHeaders;
 use crate::time::{Timestamp, nanos};
 
@@ -79,7 +79,7 @@ impl Record {
         let spare = || SPARES.try_with(|spares| spares.borrow_mut().pop()).ok().flatten();
         let mut record = earlier.or_else(spare).unwrap_or_default();
         for charge @ Charge { rule, place, claim, .. } in charges {
-            let Some(grant) = charge.grant() else { continue };
+            let Some(grant) = charge.grant().filter(|_| claim.plan != UNLIMITED) else { continue };
             let Claim { key, cost, plan, .. } = *claim;
             let taken = Taken { place: *place as usize, key, cost, plan, ticket: grant.ticket };
             if rule.interest != Interest::Nothing {

@@ -12,6 +12,40 @@ pub(super) enum Part<'a> {
     Value(KeyValue<'a>),
 }
 
+impl<'a> Part<'a> {
+    /// Those of a key as `overrides` spells it.
+    pub(super) fn all_written(rule: &'a ValidRule, text: &'a str) -> impl Iterator<Item = Self> {
+        let (keys, folds) = (rule.key_parts(), rule.fold_keys == Some(true));
+        keys.iter().zip(text.splitn(keys.len(), '|')).map(move |(key, text)| {
+            if let (Key::Ip, Ok(network)) = (key, text.parse::<Network>()) {
+                return Self::Address(network.0.addr().into());
+            }
+            let value = key.canonical(text.as_bytes().into());
+            Self::Value(KeyValue::Present(if folds { fold(value) } else { value }))
+        })
+    }
+}
+
+/// A key in a spelling that is the same on every node, and differs for different keys. Redis keys
+/// are made from it, so it must not change.
+pub(super) fn encode<'a>(parts: impl Iterator<Item = Part<'a>>) -> Vec<u8> {
+    let mut encoded = Vec::with_capacity(64);
+    let mut append = |tag: u8, bytes: &[u8]| {
+        encoded.push(tag);
+        encoded.extend((bytes.len() as u64).to_be_bytes());
+        encoded.extend_from_slice(bytes);
+    };
+    for part in parts {
+        match part {
+            Part::Value(KeyValue::Missing) => append(0, &[]),
+            Part::Value(KeyValue::Ambiguous) => append(1, &[]),
+            Part::Value(KeyValue::Present(bytes)) => append(2, &bytes),
+            Part::Address(client) => append(3, &client.0.to_be_bytes()),
+        }
+    }
+    encoded
+}
+
 pub(super) struct Fingerprints {
     texts: RandomState,
     secrets: [u64; 3],
@@ -44,17 +78,6 @@ impl Fingerprints {
 
     /// The fingerprint of a key as `overrides` spells it.
     pub(super) fn of_written(&self, rule: &ValidRule, text: &str) -> u64 {
-        let keys = rule.key_parts();
-        keys.iter().zip(text.splitn(keys.len(), '|')).fold(0, |so_far, (key, text)| {
-            let part = match (key, text.parse::<Network>()) {
-                (Key::Ip, Ok(network)) => Part::Address(network.0.addr().into()),
-                _ => {
-                    let value = key.canonical(text.as_bytes().into());
-                    let folds = rule.fold_keys == Some(true);
-                    Part::Value(KeyValue::Present(if folds { fold(value) } else { value }))
-                }
-            };
-            self.extend(so_far, &part)
-        })
+        Part::all_written(rule, text).fold(0, |so_far, part| self.extend(so_far, &part))
     }
 }

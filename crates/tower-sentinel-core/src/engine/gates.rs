@@ -64,6 +64,7 @@ pub(super) fn build(
             spec: None,
             gate: Some(Gate { fair_by, is_shadow, explain }),
             per_resource: name == "downstream",
+            is_cluster: false,
             plans: None,
             factory,
             state: before.map(|gate| Arc::clone(&gate.state)).unwrap_or_default(),

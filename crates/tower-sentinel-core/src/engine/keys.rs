@@ -1,9 +1,7 @@
 //! Reading one rule's key from one call.
 
-use std::borrow::Cow;
-
 use super::active::ActiveRule;
-use super::fingerprint::{Fingerprints, Part};
+use super::fingerprint::{Fingerprints, Part, encode};
 use super::route::Route;
 use crate::address::Client;
 use crate::call::{Call, KeyValue, Target};
@@ -181,22 +179,9 @@ impl<'a, C: Call> KeyReader<'a, C> {
         self.text(|key, value| show(key, value, mask))
     }
 
-    /// The key in a spelling that is the same on every node, and differs for different keys. Redis
-    /// keys are made from it, so it must not change.
+    /// The key for Redis.
     pub(super) fn encode(&self) -> Vec<u8> {
-        let mut encoded = Vec::new();
-        for key in self.rule.key_parts() {
-            let (tag, bytes): (u8, Cow<'_, [u8]>) = match self.part(key) {
-                Part::Value(KeyValue::Missing) => (0, Cow::default()),
-                Part::Value(KeyValue::Ambiguous) => (1, Cow::default()),
-                Part::Value(KeyValue::Present(bytes)) => (2, bytes),
-                Part::Address(client) => (3, client.0.to_be_bytes().to_vec().into()),
-            };
-            encoded.push(tag);
-            encoded.extend((bytes.len() as u64).to_be_bytes());
-            encoded.extend_from_slice(&bytes);
-        }
-        encoded
+        encode(self.rule.key_parts().iter().map(|key| self.part(key)))
     }
 }
 

@@ -34,7 +34,7 @@ pub use route::Ending;
 pub use waiting::Waiting;
 
 use self::common::Common;
-use self::compile::{Compiled, Connection};
+use self::compile::Compiled;
 use self::housekeeping::Housekeeping;
 use self::lookup::Lookup;
 use crate::call::Call;
@@ -75,8 +75,8 @@ impl Engine {
     ) -> Self {
         let (common, rules) = (Arc::new(Common::new(clock)), rules.into());
         listener.into_iter().for_each(|listener| common.events.subscribe(listener));
-        let connection = Connection::for_rules(&rules, None, connector, &common);
-        let compiled = Compiled::new(rules, &[], None, connection, &common);
+        common.uplink.connect(&rules, connector);
+        let compiled = Compiled::new(rules, &[], None, &common);
         Self {
             lookup: Lookup::new(compiled, &common),
             common,
@@ -120,7 +120,7 @@ impl Engine {
     pub fn stats(&self) -> Stats {
         let (current, now) = (self.compiled(), self.common.timeline.now());
         self.keep_house(now);
-        let Compiled { rules, shape, connection, .. } = &*current;
+        let Compiled { rules, shape, .. } = &*current;
         let mut resources: Vec<_> =
             self.common.registry.all().iter().map(|it| it.report(now, *shape)).collect();
         resources.sort_by_cached_key(|resource| Arc::clone(&resource.name));
@@ -131,7 +131,7 @@ impl Engine {
             rules: rules.iter().map(|rule| report::of_rule(rule, &overload, now)).collect(),
             reloads: self.admin.lock().reloads.clone(),
             overload,
-            cluster: connection.as_ref().map(|connection| connection.status.report()),
+            cluster: self.common.uplink.is_open().then(|| self.common.uplink.status.report()),
         }
     }
 
@@ -190,15 +190,8 @@ impl Engine {
 
     fn install(&self, rules: Arc<RuleSet>, admin: &Admin) {
         let (old, common) = (self.compiled(), &self.common);
-        let before = old.connection.as_ref();
-        let after = Connection::for_rules(&rules, before, self.connector, common);
-        let is_kept = |it: &&Connection| {
-            after.as_ref().is_some_and(|new| Arc::ptr_eq(&it.status, &new.status))
-        };
-        let unused = before.filter(|before| !is_kept(before));
-        let compiled = Compiled::new(rules, &admin.reserved, Some(&old), after, common);
-        self.lookup.replace(compiled);
-        unused.inspect(|connection| connection.link.close());
+        common.uplink.connect(&rules, self.connector);
+        self.lookup.replace(Compiled::new(rules, &admin.reserved, Some(&old), common));
     }
 
     /// The rules in force.
@@ -209,6 +202,11 @@ impl Engine {
     /// Calls `listener` with every event and its time, on the thread where it happens.
     pub fn subscribe(&self, listener: impl Fn(&Event<'_>, Duration) + Send + Sync + 'static) {
         self.common.events.subscribe(Arc::new(listener));
+    }
+
+    /// Tells listeners of something that happened outside the engine.
+    pub fn emit_fleet(&self, problem: Option<&str>) {
+        self.common.emit(&Event::Fleet { problem });
     }
 
     /// Where overload probes report.
@@ -225,9 +223,7 @@ impl Engine {
 
 impl Drop for Engine {
     fn drop(&mut self) {
-        if let Some(connection) = &self.compiled().connection {
-            connection.link.close();
-        }
+        self.common.uplink.close();
     }
 }
 

@@ -3,6 +3,7 @@
 use foldhash::{HashMap, HashSet};
 
 use crate::rule::{Key, ValidRule};
+use crate::store::cluster::plan_tag;
 use crate::strategy::Strategy;
 
 /// The rule's own limits.
@@ -59,6 +60,14 @@ impl Plans {
     #[inline]
     pub(super) fn number(&self, name: &[u8]) -> Option<Option<u8>> {
         self.numbers.get(name).copied()
+    }
+
+    /// Each limited plan's number, and what stands for it in Redis.
+    pub(super) fn tags(&self) -> Vec<(u8, u64)> {
+        self.numbers
+            .iter()
+            .filter_map(|(name, number)| Some(((*number)?, plan_tag(name))))
+            .collect()
     }
 
     pub(super) fn name(&self, number: u8) -> Option<String> {

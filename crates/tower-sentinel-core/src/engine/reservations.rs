@@ -104,7 +104,11 @@ impl Reservations {
             if rule.spec().is_some_and(|spec| spec.profile.calendar_unit.is_some()) {
                 route.common.wall.refresh(now);
             }
-            rule.limiter.settle(&route.claim_of(taken, now), change(self, rule, reservation));
+            rule.limiter.settle(
+                &route.claim_of(taken, now),
+                taken.ticket,
+                change(self, rule, reservation),
+            );
         }
         self.all.clear();
         // A meter that the handler has let go of serves the next call.

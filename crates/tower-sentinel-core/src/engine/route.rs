@@ -260,7 +260,7 @@ impl RouteRule {
             is_conditional,
             has_plans: active.plans.is_some(),
             is_shadow: active.is_shadow(),
-            is_cluster: spec.is_some_and(ValidRule::is_cluster),
+            is_cluster: active.is_cluster,
         }
     }
 

@@ -14,15 +14,14 @@ use super::entry::Record;
 use super::route::Route;
 use crate::call::Call;
 use crate::stats::Counter;
-use crate::store::Pending;
-use crate::strategy::{Answer, Commit, Grant};
+use crate::strategy::{Commit, Grant, Pending};
 use crate::time::Timestamp;
 
 /// A call that waits. If it is dropped, it gives up its place to the next.
 pub struct Waiting {
     route: Arc<Route>,
     seats: SmallVec<[Seat; 1]>,
-    /// One of these is there until the call resumes: what it has taken, or what it has asked.
+    /// One or both are there until the call resumes: what it has taken, and what it has asked.
     pub(super) record: Option<Box<Record>>,
     pub(super) fetch: Option<Fetch>,
 }
@@ -61,8 +60,12 @@ impl Waiting {
         Box::new(Self { route, seats, record: Some(record), fetch: None })
     }
 
-    pub(super) fn for_redis(route: Arc<Route>, fetch: Fetch) -> Box<Self> {
-        Box::new(Self { route, seats: SmallVec::new(), record: None, fetch: Some(fetch) })
+    pub(super) fn for_redis(
+        route: Arc<Route>,
+        record: Option<Box<Record>>,
+        fetch: Fetch,
+    ) -> Box<Self> {
+        Box::new(Self { route, seats: SmallVec::new(), record, fetch: Some(fetch) })
     }
 
     fn turn(&self, seat: &Seat, now: Timestamp, waker: Option<&Waker>) -> Timestamp {
@@ -127,8 +130,8 @@ impl Drop for Waiting {
 
 opaque_debug!(Waiting);
 
-/// A call's questions to Redis. It holds nothing meanwhile.
-#[derive(Default)]
+/// A call's questions to Redis. What they bring and the call does not take goes back with them.
+#[derive(Clone, Default)]
 pub(super) struct Fetch {
     pub(super) rounds: u8,
     /// By rule and key. The rule's state stands for it, since a reload may come between.
@@ -140,9 +143,9 @@ impl Fetch {
     pub(super) fn new(
         attempt: &Attempt<'_, impl Call>,
         charges: &[Charge<'_>],
-        earlier: Option<Self>,
+        earlier: Option<&Self>,
     ) -> Self {
-        let Self { rounds, mut asked } = earlier.unwrap_or_default();
+        let Self { rounds, mut asked } = earlier.cloned().unwrap_or_default();
         for Charge { rule, claim, .. } in charges.iter().filter(|charge| charge.needs_fetch()) {
             let key = attempt.key_reader(rule).encode();
             let pending = rule.limiter.fetch(claim, &key);
@@ -151,8 +154,8 @@ impl Fetch {
         Self { rounds: rounds.saturating_add(1), asked }
     }
 
-    pub(super) fn answer(&self, charge: &Charge<'_>) -> Option<Answer> {
+    pub(super) fn answer(&self, charge: &Charge<'_>) -> Option<&Pending> {
         let (state, key) = (&charge.rule.active.state, charge.claim.key);
-        self.asked.iter().rfind(|it| Arc::ptr_eq(&it.0, state) && it.1 == key)?.2.answer()
+        Some(&self.asked.iter().rfind(|it| Arc::ptr_eq(&it.0, state) && it.1 == key)?.2)
     }
 }

@@ -49,7 +49,6 @@ impl ValidRule {
             require! {
                 self.profile.settles => field, "works with window, bucket and quota, not with `{kind}`";
                 self.counts.is_none() => field, "does not work with `counts`; remove one of them";
-                !self.is_cluster() => field, "does not work with cluster = true";
             }
         }
         at("count_if", self.count_if.as_ref().map_or(Ok(()), Answers::check))?;
@@ -81,7 +80,6 @@ impl ValidRule {
             key.0.len() == 1 => "plan", "is one key, such as \"custom:plan\"";
             count > 0 => "plan", "needs `plans`, such as plans = {{ pro = {{ rate = \"1000/min\" }} }}";
             count <= MAX_PLANS => "plans", "there are {count}, and the limit is {MAX_PLANS}";
-            !self.is_cluster() => "plan", "does not work with cluster = true";
             self.counts.is_none() => "plan", "does not work with `counts`; remove one of them";
         }
         at("plan", key.to_string().parse::<Key>()).map(drop)

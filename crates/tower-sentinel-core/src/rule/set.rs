@@ -8,7 +8,7 @@ use super::key::{Key, is_header_name};
 use super::path::PathPattern;
 use super::pattern::Pattern;
 use super::regex::RegexBudget;
-use super::settings::{Cluster, Http, Overload, RedisUrls, Statistics};
+use super::settings::{Cluster, Http, Overload, RedisUrls, Statistics, has_redis_scheme};
 use super::validate::{MAX_KEY_PARTS, ValidRule};
 use crate::time::MILLISECOND;
 use crate::value::text::{Invalid, require};
@@ -30,7 +30,7 @@ pub struct RuleSet {
     pub overload: Overload,
     /// The `[cluster]` section, as written.
     pub cluster: Cluster,
-    /// The Redis to use, if an enabled rule needs one.
+    /// `cluster.redis`, or else the default.
     pub redis: Option<RedisUrls>,
 }
 
@@ -62,11 +62,19 @@ impl RuleSet {
             rules.push(checked.map_err(|invalid| Invalid { rule: Some(place), ..invalid })?);
         }
         tell_apart(&mut rules)?;
-        set.redis = redis
-            .filter(|_| rules.iter().any(|rule| rule.is_enabled() && rule.is_cluster()))
-            .cloned();
+        set.redis = redis.cloned();
         set.rules = rules.into_iter().map(Arc::new).collect();
         Ok(set)
+    }
+
+    /// Whether any rule in force has its budget in Redis.
+    pub fn has_cluster_rules(&self) -> bool {
+        self.rules.iter().any(|rule| rule.is_enabled() && rule.is_cluster())
+    }
+
+    /// Whether anything in it needs Redis.
+    pub fn uses_redis(&self) -> bool {
+        self.has_cluster_rules() || self.cluster.shares_any()
     }
 
     /// The file that gives this set.
@@ -145,12 +153,13 @@ impl RuleSet {
             !cluster.redis.as_ref().is_some_and(|urls| urls.expose().is_empty())
                 => "cluster.redis", "is empty";
         }
-        let has_scheme = |url: &String| {
-            let scheme = url.split_once(":/").unwrap_or_default().0.to_ascii_lowercase();
-            ["redis", "valkey", "unix"].iter().any(|name| scheme.starts_with(name))
-        };
-        require!(cluster.redis.iter().flat_map(RedisUrls::expose).all(has_scheme) => "cluster.redis",
-            "must start with redis:// or rediss://");
+        let urls = cluster.redis.iter().flat_map(RedisUrls::expose);
+        require! {
+            urls.map(String::as_str).all(has_redis_scheme)
+                => "cluster.redis", "must start with redis:// or rediss://";
+            cluster.key_file.is_none() || cluster.cert_file.is_some()
+                => "cluster.key_file", "needs `cert_file`";
+        }
         let plain = |name: &String| {
             (1..=100).contains(&name.len())
                 && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.:".contains(&byte))

@@ -134,6 +134,17 @@ keywords! {
     }
 }
 
+keywords! {
+    /// What the nodes of a namespace can share.
+    Shared {
+        /// An edit on one node holds on all.
+        #[default]
+        Rules = "rules",
+        /// Any node can show the whole fleet's.
+        Statistics = "statistics",
+    }
+}
+
 /// One Redis URL, or several to try in turn. `Debug` hides them, since they may hold a password.
 #[derive(Clone, PartialEq, Eq)]
 pub struct RedisUrls(Vec<String>);
@@ -144,6 +155,22 @@ impl RedisUrls {
         &self.0
     }
 
+    /// Reads $SENTINEL_REDIS_URL: URLs with commas or spaces between them. A password may hold both.
+    #[doc(hidden)]
+    pub fn from_list(text: &str) -> Option<Self> {
+        let is_separator = |letter: char| letter == ',' || letter.is_whitespace();
+        let mut urls: Vec<String> = Vec::new();
+        for piece in text.split_inclusive(is_separator) {
+            match urls.last_mut().filter(|_| !has_redis_scheme(piece)) {
+                Some(url) => url.push_str(piece),
+                None => urls.push(piece.to_owned()),
+            }
+        }
+        let urls =
+            urls.iter().map(|url| url.trim_matches(is_separator)).filter(|url| !url.is_empty());
+        Some(Self(urls.map(str::to_owned).collect())).filter(|urls| !urls.0.is_empty())
+    }
+
     fn from_form(form: Form<NoTable>) -> Result<Self, BadValue> {
         let urls = form.texts("\"redis://127.0.0.1:6379\"")?;
         Ok(Self(urls.iter().map(|url| url.trim().to_owned()).collect()))
@@ -152,6 +179,11 @@ impl RedisUrls {
     fn to_form(&self) -> Form<NoTable> {
         Form::from_texts(self.0.clone())
     }
+}
+
+pub(super) fn has_redis_scheme(url: &str) -> bool {
+    let scheme = url.split_once(":/").unwrap_or_default().0.to_ascii_lowercase();
+    ["redis", "valkey", "unix"].iter().any(|name| scheme.starts_with(name))
 }
 
 impl From<&str> for RedisUrls {
@@ -176,23 +208,31 @@ as_form!(RedisUrls);
 schema!(RedisUrls, { "type": ["string", "array"], "items": { "type": "string" }, "examples": ["redis://127.0.0.1:6379"] });
 
 section! {
-    /// The Redis that holds the budgets of rules with `cluster = true`.
+    /// The Redis that holds the budgets of rules with `cluster = true`, and what the nodes share.
     #[derive(Default)]
     Cluster {
         required {}
         optional {
-            /// Its URL, or several of a Redis Cluster's. By default $SENTINEL_REDIS_URL.
+            /// Its URL, or several of a Redis Cluster's or of Redis Sentinels. By default $SENTINEL_REDIS_URL.
             redis: RedisUrls,
+            /// Which master to use, if the URLs are of Redis Sentinels that watch several.
+            sentinel_master: String,
             /// A PEM file of the authorities to trust for rediss://, in place of the system's.
             ca_file: String,
+            /// A PEM file with this node's certificate, for a Redis that asks for one.
+            cert_file: String,
+            /// A PEM file with its private key, unless that is in `cert_file`.
+            key_file: String,
             /// The start of every Redis key: "sentinel" by default. Give each service its own.
             namespace: String,
-            /// How long a request waits for Redis: 100 ms by default.
+            /// How long Redis may be silent before requests stop waiting for it: 500 ms by default.
             timeout: Period as Duration,
             /// What cluster rules do while Redis cannot be reached: "share" by default.
             on_outage: OnOutage,
             /// How many nodes to assume until Redis has told: 1 by default.
             nodes: u32 as u32,
+            /// What the nodes share besides budgets: "rules", "statistics", both, or by default neither.
+            share: Vec<Shared>,
         }
     }
 }
@@ -201,6 +241,30 @@ impl Cluster {
     /// `timeout`, or its default.
     #[doc(hidden)]
     pub fn patience(&self) -> Duration {
-        self.timeout.unwrap_or(Period(100 * MILLISECOND)).duration()
+        self.timeout.unwrap_or(Period(500 * MILLISECOND)).duration()
+    }
+
+    /// `namespace`, or its default.
+    #[doc(hidden)]
+    pub fn prefix(&self) -> &str {
+        self.namespace.as_deref().unwrap_or("sentinel")
+    }
+
+    /// Whether `share` lists it.
+    #[doc(hidden)]
+    pub fn shares(&self, what: Shared) -> bool {
+        self.share.as_ref().is_some_and(|shared| shared.contains(&what))
+    }
+
+    /// Whether `share` lists anything.
+    #[doc(hidden)]
+    pub fn shares_any(&self) -> bool {
+        self.share.as_ref().is_some_and(|shared| !shared.is_empty())
+    }
+
+    /// Without the fields that a connection does not depend on.
+    #[doc(hidden)]
+    pub fn for_connection(&self) -> Self {
+        Self { on_outage: None, share: None, ..self.clone() }
     }
 }

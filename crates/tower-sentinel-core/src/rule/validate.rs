@@ -231,12 +231,11 @@ impl ValidRule {
             return Ok(());
         }
         require! {
-            profile.takes_cluster
-                => "cluster", "works with window, bucket and queue, not with `{kind}`";
-            profile.warming.is_none()
-                => "cluster", "does not work with `warm_up`; warm each node with a second, local rule";
-            self.counts.is_none() => "cluster", "does not work with `counts`; remove one of them";
-        }
+        profile.takes_cluster
+            => "cluster", "works with window, bucket, quota, queue and concurrency, not with `{kind}`";
+        profile.warming.is_none()
+            => "cluster", "does not work with `warm_up`; warm each node with a second, local rule";
+                }
         Ok(())
     }
 }

@@ -263,12 +263,22 @@ impl fmt::Display for DownstreamStats {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct ClusterStats {
-    /// Whether Redis answers.
+    /// Whether Redis answers, and on a Redis Cluster all of its masters.
     pub connected: bool,
+    /// Why it does not, as of the last try.
+    pub error: Option<String>,
     /// The last known number of nodes.
     pub nodes: u32,
-    /// How many times budget was asked for.
+    /// How many round trips were made for budgets.
     pub fetches: u64,
     /// How many times Redis was lost.
     pub outages: u64,
+    /// Calls that followed `on_outage`, since Redis was down or late or gave an error.
+    pub unanswered: u64,
+    /// Calls that were refused since too many were waiting for Redis.
+    pub backlogged: u64,
+    /// Round trips that Redis answered with an error.
+    pub rejections: u64,
+    /// The last such error, or another problem of a Redis that answers.
+    pub problem: Option<String>,
 }

@@ -7,13 +7,14 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::Waker;
+use std::time::Duration;
 
 use super::limiter::Limiter;
 use super::table::{Retention, Table};
 use crate::breaker_state::BreakerState;
 use crate::refusal::{Balance, Reason, Retry};
 use crate::stats::BanStats;
-use crate::strategy::{Change, Claim, Denial, Grant, Interest, Progress};
+use crate::strategy::{Change, Claim, Denial, Grant, Interest, Progress, UNLIMITED};
 use crate::sync::Mutex;
 use crate::time::{Nanos, Timestamp};
 
@@ -74,6 +75,11 @@ impl Bans {
         self.put(key, now, Ban { until, told: until });
     }
 
+    pub(super) fn tidy(&self, now: Timestamp) {
+        self.until.tidy(now, &UntilOver);
+        self.reserved.tidy(now, &UntilOver);
+    }
+
     /// Counts a ban that has begun, and lists its key.
     pub(crate) fn note(&self, key: u64, text: String) {
         self.begun.fetch_add(1, Relaxed);
@@ -120,7 +126,9 @@ impl Banning {
     ) -> Result<R, Denial> {
         if let Some(left) = self.bans.time_left(claim.key, claim.now).map(Retry::After) {
             // The budget may still be spent when the ban is over.
-            let own = self.inner.check(claim).err().and_then(Denial::refusal);
+            let own = (claim.plan != UNLIMITED)
+                .then(|| self.inner.check(claim).err()?.refusal())
+                .flatten();
             return Err(Denial::Refuse(Reason::Banned, own.map_or(left, |it| it.1.max(left))));
         }
         let Some(terms) = self.terms else { return decide() };
@@ -191,8 +199,8 @@ impl Limiter for Banning {
         self.inner.change(claim, change);
     }
 
-    fn settle(&self, claim: &Claim<'_>, change: Option<Change>) {
-        self.release(claim, || self.inner.settle(claim, change));
+    fn settle(&self, claim: &Claim<'_>, ticket: Timestamp, change: Option<Change>) {
+        self.release(claim, || self.inner.settle(claim, ticket, change));
     }
 
     fn size(&self, claim: &Claim<'_>) -> Option<u64> {
@@ -204,11 +212,9 @@ impl Limiter for Banning {
     }
 
     fn balance(&self, claim: &Claim<'_>) -> Option<Balance> {
-        let own = self.inner.balance(claim)?;
-        let Some(left) = self.bans.time_left(claim.key, claim.now) else { return Some(own) };
-        let ban = (claim.now + left).since(claim.now);
-        let reset = if own.remaining > 0 { ban } else { ban.max(own.reset) };
-        Some(Balance { remaining: 0, reset, ..own })
+        let ban = self.bans.time_left(claim.key, claim.now).unwrap_or(0);
+        let own = (claim.plan != UNLIMITED).then(|| self.inner.balance(claim))??;
+        Some(own.under_ban(Duration::from_nanos(ban)))
     }
 
     fn reload(&self, claim: &Claim<'_>, is_in_force: bool) {
@@ -217,8 +223,7 @@ impl Limiter for Banning {
 
     fn tidy(&self, now: Timestamp) {
         self.inner.tidy(now);
-        self.bans.until.tidy(now, &UntilOver);
-        self.bans.reserved.tidy(now, &UntilOver);
+        self.bans.tidy(now);
     }
 
     fn keys(&self) -> usize {

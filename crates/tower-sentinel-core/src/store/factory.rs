@@ -4,7 +4,9 @@ use std::any::Any;
 use std::sync::Arc;
 
 use super::batched::Batched;
-use super::cluster::{ClusterRule, Divisible};
+use super::cluster::{
+    Budgets, ClusterLimiter, ClusterRule, Divisible, HeldPermits, Holding, Lease, NextTurn,
+};
 use super::limiter::{AnyState, Limiter, Limits, Notify};
 use super::locked::{Keyed, Single, Stateless};
 use crate::strategy::access::AccessLists;
@@ -34,7 +36,7 @@ pub(crate) struct Options<'a> {
     pub(crate) reserves: bool,
     pub(crate) wall: Arc<WallClock>,
     pub(crate) notify: Option<Notify>,
-    pub(crate) cluster: Option<Arc<ClusterRule>>,
+    pub(crate) cluster: Option<ClusterRule>,
 }
 
 type Make = Box<dyn Fn(&mut AnyState) -> Box<dyn Limiter> + Send + Sync>;
@@ -55,26 +57,26 @@ impl Factory {
                 let buckets = if options.max_keys.is_some() { KEYED_BUCKETS } else { BUCKETS };
                 let build =
                     |it: &Window| SlidingWindow::new(it.rate, it.buckets.unwrap_or(buckets), ramp);
-                options.shareable(options.limits(usual, build), Batched::boxed)
+                options.shareable::<_, Lease>(options.limits(usual, build), Batched::boxed)
             }
             Strategy::Bucket(usual) => {
                 let ramp = Ramp::new(usual.rate, usual.warm_up.as_ref());
                 let build = |it: &Bucket| TokenBucket::new(it.rate, it.size(), ramp);
-                options.shareable(options.limits(usual, build), Single::boxed)
+                options.shareable::<_, Lease>(options.limits(usual, build), Single::boxed)
             }
             Strategy::Queue(usual) => {
                 let ramp = Ramp::new(usual.rate, usual.warm_up.as_ref());
                 let build = |it: &Queue| LeakyBucket::new(it, ramp, options.is_keyed);
-                options.shareable(options.limits(usual, build), Single::boxed)
+                options.shareable::<_, NextTurn>(options.limits(usual, build), Single::boxed)
             }
             Strategy::Quota(usual) => {
                 let build = |it: &Quota| CalendarQuota::new(it, &options.wall);
-                options.local(options.limits(usual, build), Single::boxed)
+                options.shareable::<_, Lease>(options.limits(usual, build), Single::boxed)
             }
             Strategy::Concurrency(usual) => {
                 let build =
                     |it: &Concurrency| Permits::new(it, options.is_keyed, options.is_shadow);
-                options.local(options.limits(usual, build), Single::boxed)
+                options.shareable::<_, HeldPermits>(options.limits(usual, build), Single::boxed)
             }
             Strategy::Breaker(usual) => {
                 options.local(options.limits(usual, CircuitBreaker::new), Single::boxed)
@@ -126,12 +128,15 @@ impl Options<'_> {
         Factory::joining(limits, if self.max_keys.is_some() { Keyed::boxed } else { single })
     }
 
-    fn shareable<A: Divisible>(&self, limits: Limits<A>, single: Join<A>) -> Factory {
-        match self.cluster.clone() {
-            Some(rule) => {
-                Factory::joining(limits, move |limits, state| rule.limiter(limits, state))
-            }
-            None => self.local(limits, single),
-        }
+    fn shareable<A: Divisible, H: Holding<A>>(
+        &self,
+        limits: Limits<A>,
+        single: Join<A>,
+    ) -> Factory {
+        let Some(rule) = self.cluster.clone() else { return self.local(limits, single) };
+        let budgets = Budgets::new(rule, limits);
+        let make =
+            Box::new(move |state: &mut AnyState| ClusterLimiter::<A, H>::boxed(&budgets, state));
+        Factory { commit: A::COMMIT, interest: A::INTEREST, make }
     }
 }

@@ -6,10 +6,10 @@ use std::task::Waker;
 
 use foldhash::HashMap;
 
-use super::pending::Pending;
 use crate::breaker_state::BreakerState;
+use crate::event::BudgetChange;
 use crate::refusal::Balance;
-use crate::strategy::{Change, Claim, Denial, Grant, Interest, Progress};
+use crate::strategy::{Change, Claim, Denial, Grant, Interest, Pending, Progress};
 use crate::time::{Nanos, Timestamp};
 
 /// A rule's state, of whatever type its store needs. It outlives reloads.
@@ -60,7 +60,7 @@ pub(crate) trait Limiter: Send + Sync {
     fn change(&self, claim: &Claim<'_>, change: Change) {}
 
     /// Ends the reservation of `claim.cost`. With no change, it is final as it is.
-    fn settle(&self, claim: &Claim<'_>, change: Option<Change>) {
+    fn settle(&self, claim: &Claim<'_>, ticket: Timestamp, change: Option<Change>) {
         change.into_iter().for_each(|change| self.change(claim, change));
     }
 
@@ -79,6 +79,19 @@ pub(crate) trait Limiter: Send + Sync {
 
     /// Asks Redis, after a [`Denial::Fetch`]. `key` is in a spelling that all nodes agree on.
     fn fetch(&self, claim: &Claim<'_>, key: &[u8]) -> Option<Arc<Pending>> {
+        None
+    }
+
+    /// Lets Redis hear of a [`commit`](Self::commit).
+    fn introduce(&self, claim: &Claim<'_>, key: &[u8]) {}
+
+    /// Changes a budget in Redis by hand, and asks for a reading of it.
+    fn amend(
+        &self,
+        claim: &Claim<'_>,
+        key: &[u8],
+        change: Option<BudgetChange>,
+    ) -> Option<Arc<Pending>> {
         None
     }
 

@@ -10,13 +10,12 @@ use super::batch::Batch;
 use super::batched::Batched;
 use super::limiter::{Limiter, Limits};
 use super::locked::{Keyed, Single};
-use super::pending::Pending;
 use crate::rule::Rate;
 use crate::strategy::breaker::circuit::CircuitBreaker;
 use crate::strategy::concurrency::{Concurrency, Permits};
 use crate::strategy::warm_up::Ramp;
 use crate::strategy::window::SlidingWindow;
-use crate::strategy::{Answer, Change, Claim, Outcome, Progress};
+use crate::strategy::{Answer, Change, Claim, Outcome, Payer, Pending, Progress};
 use crate::time::Timestamp;
 
 fn claim(thread: usize, key: u64) -> Claim<'static> {
@@ -118,7 +117,8 @@ fn a_reservation_that_is_being_refunded_starts_no_ban() {
         let shared = Arc::clone(&limiter);
         let admitted = on_two_threads(move |thread| {
             let claim = claim(thread, 0x700);
-            let refund = |ticket| shared.settle(&claim, Some(Change::Refund { ticket, amount: 1 }));
+            let refund =
+                |ticket| shared.settle(&claim, ticket, Some(Change::Refund { ticket, amount: 1 }));
             shared.take(&claim).into_iter().map(|grant| refund(grant.ticket)).count()
         });
         assert!(admitted > 0 && taken(&*limiter, 0, 0x700, 1) == 1);
@@ -160,13 +160,33 @@ fn shards_that_evict_from_each_other_neither_deadlock_nor_lose_count() {
     });
 }
 
+/// Counts what comes back.
+#[derive(Default)]
+struct Refunds(std::sync::atomic::AtomicU32);
+
+impl Payer for Refunds {
+    fn take_back(self: Arc<Self>, _: Timestamp, cost: u32) {
+        self.0.fetch_add(cost, std::sync::atomic::Ordering::Relaxed);
+    }
+}
+
 #[test]
-fn an_answer_from_redis_always_wakes_its_call() {
-    loom::model(|| {
-        let pending = Arc::new(Pending::default());
-        let store = Arc::clone(&pending);
-        thread::spawn(move || store.resolve(Answer::Failed));
-        loom::future::block_on(std::future::poll_fn(|context| pending.poll(context.waker())));
-        assert!(pending.answer().is_some());
-    });
+fn an_answer_from_redis_wakes_its_call_or_goes_back_once() {
+    for caller_stays in [true, false] {
+        loom::model(move || {
+            let (pending, refunds) = (Arc::new(Pending::default()), Arc::new(Refunds::default()));
+            let (store, payer) = (Arc::clone(&pending), Arc::clone(&refunds));
+            let paid = Answer::Paid { ticket: Timestamp(1), cost: 3, until: Timestamp::NEVER };
+            let reply = thread::spawn(move || store.resolve(paid, || payer));
+            if caller_stays {
+                loom::future::block_on(std::future::poll_fn(|it| pending.poll(it.waker())));
+                assert!(matches!(pending.answer(), Answer::Paid { .. }));
+                pending.spend();
+            }
+            drop(pending);
+            reply.join().unwrap();
+            let refunded = refunds.0.load(std::sync::atomic::Ordering::Relaxed);
+            assert_eq!(refunded, if caller_stays { 0 } else { 3 });
+        });
+    }
 }

@@ -9,7 +9,6 @@ mod limiter;
 mod locked;
 #[cfg(all(test, sentinel_loom))]
 mod loom_tests;
-mod pending;
 mod table;
 #[cfg(all(test, not(sentinel_loom)))]
 mod tests;
@@ -17,4 +16,3 @@ mod tests;
 pub(crate) use banning::{BanTerms, Banning, Bans};
 pub(crate) use factory::{Factory, Options};
 pub(crate) use limiter::{Alert, AnyState, Limiter, reuse};
-pub(crate) use pending::Pending;

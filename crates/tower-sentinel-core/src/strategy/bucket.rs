@@ -175,7 +175,8 @@ impl Algorithm for TokenBucket {
     #[inline]
     fn take(&self, level: &mut Level, claim: &Claim<'_>) -> Result<Grant, Denial> {
         let missing = self.missing(level, claim) + f64::from(claim.cost);
-        if missing < self.burst * (1.0 + TOLERANCE) {
+        // A bucket of no size still gives all of a grant.
+        if missing < self.burst * (1.0 + TOLERANCE) || (missing <= 0.0 && level.missing < 0.0) {
             level.set(missing, claim.now, false);
             Ok(Grant { wait: 0, ticket: self.ticket(level) })
         } else {

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::net::IpAddr;
 use std::task::Waker;
 
+use super::answer::Pending;
 use crate::breaker_state::BreakerState;
 use crate::priority::Priority;
 use crate::refusal::{Balance, Reason, Retry};
@@ -134,6 +135,9 @@ pub(crate) struct Caller<'a> {
     pub(crate) address: Option<IpAddr>,
 }
 
+/// The number of any unlimited plan. A rule sees such a call only for the sake of its ban.
+pub(crate) const UNLIMITED: u8 = u8::MAX;
+
 /// One call, as one rule sees it.
 #[derive(Clone, Copy)]
 pub(crate) struct Claim<'a> {
@@ -153,7 +157,10 @@ pub(crate) struct Claim<'a> {
     pub(crate) deadline: Timestamp,
     /// How many calls wait for the rule, over all its keys.
     pub(crate) waiting: u64,
-    pub(crate) answer: Option<Answer>,
+    /// The rule counts other traffic, and takes nothing from this call.
+    pub(crate) only_checks: bool,
+    /// Its question to Redis, once that is answered.
+    pub(crate) answer: Option<&'a Pending>,
 }
 
 impl Claim<'_> {
@@ -173,23 +180,10 @@ impl Claim<'_> {
             warmth: 1.0,
             deadline: Timestamp::NEVER,
             waiting: 0,
+            only_checks: false,
             answer: None,
         }
     }
-}
-
-/// What Redis said to one call. Nobody else can take it.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Answer {
-    /// Its tokens are paid for, if it spends them before this.
-    Tokens(Timestamp),
-    /// Its turn in the queue is at this time.
-    Turn(Timestamp),
-    /// It has no tokens, and may retry after this long.
-    Spent(Nanos),
-    /// It has no turn; the queue's next is at this time.
-    Full(Timestamp),
-    Failed,
 }
 
 /// An admission.

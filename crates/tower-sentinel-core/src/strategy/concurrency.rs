@@ -45,7 +45,7 @@ impl Definition for Concurrency {
 
     fn profile(&self) -> Profile {
         let (needs_deadline, takes_counts) = (self.max_wait.is_some(), self.max_wait.is_none());
-        Profile { needs_deadline, takes_counts, ..Profile::budget() }
+        Profile { needs_deadline, takes_counts, takes_cluster: true, ..Profile::budget() }
     }
 
     fn take_from(&mut self, fields: &mut Override) {
@@ -60,7 +60,7 @@ impl Definition for Concurrency {
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Permits {
-    limit: u64,
+    pub(crate) limit: u64,
     max_wait: Nanos,
     room: Room,
 }
@@ -70,6 +70,18 @@ pub(crate) struct Permits {
 pub(crate) struct Holders {
     taken: u64,
     line: Line,
+}
+
+impl Holders {
+    pub(crate) fn taken(&self) -> u64 {
+        self.taken
+    }
+
+    /// If calls wait: the first one's cost, and the sum of all.
+    pub(crate) fn waiting(&mut self) -> Option<(u64, u64)> {
+        let places = self.line.places()?;
+        Some((places.first()?.1, places.total))
+    }
 }
 
 /// Each permit that is handed on moves the line's pace by one part in this many.
@@ -84,6 +96,32 @@ impl Permits {
             max_wait,
             room: Room::new(written.max_queued, is_keyed),
         }
+    }
+
+    pub(crate) fn with_limit(self, limit: u64) -> Self {
+        Self { limit, ..self }
+    }
+
+    /// For a call that finds no permit: the longest that it would wait, or why it may not.
+    pub(crate) fn wait_in_line(
+        &self,
+        holders: &mut Holders,
+        claim: &Claim<'_>,
+    ) -> Result<Nanos, Denial> {
+        let (time_left, ahead) = (claim.deadline - claim.now, holders.line.len());
+        let likely_wait = holders.line.places().map_or(0, |it| it.pace.saturating_mul(it.total));
+        if self.max_wait == 0 || time_left == 0 || !self.room.admits(claim.waiting, ahead) {
+            Err(Denial::Busy(Reason::Concurrency))
+        } else if likely_wait > time_left {
+            Err(Denial::Busy(Reason::Deadline))
+        } else {
+            Ok(self.max_wait.min(time_left))
+        }
+    }
+
+    /// Returns the ticket.
+    pub(crate) fn join_line(&self, holders: &mut Holders, claim: &Claim<'_>) -> Timestamp {
+        holders.line.join(claim.cost.into(), claim.now, self.limit)
     }
 
     /// Hands free permits to the calls that have waited longest.
@@ -107,22 +145,14 @@ impl Algorithm for Permits {
 
     fn check(&self, holders: &mut Holders, claim: &Claim<'_>) -> Result<Nanos, Denial> {
         Self::hand_on(holders, claim.now);
-        let (cost, ahead) = (u64::from(claim.cost), holders.line.len());
+        let cost = u64::from(claim.cost);
         if cost > self.limit || self.limit == 0 {
             return Err(Denial::Refuse(Reason::Concurrency, Retry::Never));
         }
-        if holders.taken + cost <= self.limit && (ahead == 0 || cost == 0) {
+        if holders.taken + cost <= self.limit && (holders.line.len() == 0 || cost == 0) {
             return Ok(0);
         }
-        let time_left = claim.deadline - claim.now;
-        let likely_wait = holders.line.places().map_or(0, |it| it.pace.saturating_mul(it.total));
-        if self.max_wait == 0 || time_left == 0 || !self.room.admits(claim.waiting, ahead) {
-            Err(Denial::Busy(Reason::Concurrency))
-        } else if likely_wait > time_left {
-            Err(Denial::Busy(Reason::Deadline))
-        } else {
-            Ok(self.max_wait.min(time_left))
-        }
+        self.wait_in_line(holders, claim)
     }
 
     fn commit(&self, holders: &mut Holders, claim: &Claim<'_>) -> Timestamp {
@@ -134,7 +164,7 @@ impl Algorithm for Permits {
         let wait = self.check(holders, claim)?;
         let ticket = match wait {
             0 => self.commit(holders, claim),
-            _ => holders.line.join(claim.cost.into(), claim.now, self.limit),
+            _ => self.join_line(holders, claim),
         };
         Ok(Grant { wait, ticket })
     }

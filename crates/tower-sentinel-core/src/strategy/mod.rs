@@ -2,6 +2,7 @@
 //! fields in the rule file, and an [`Algorithm`], which is a pure state machine.
 
 pub(crate) mod access;
+mod answer;
 pub(crate) mod breaker;
 pub(crate) mod bucket;
 mod claim;
@@ -16,9 +17,10 @@ pub(crate) mod retry_after;
 pub(crate) mod warm_up;
 pub(crate) mod window;
 
+pub(crate) use answer::{Answer, Payer, Pending, Reading, Refused};
 pub use claim::Outcome;
 pub(crate) use claim::{
-    Algorithm, Answer, Caller, Change, Claim, Commit, Denial, Grant, Interest, Progress,
+    Algorithm, Caller, Change, Claim, Commit, Denial, Grant, Interest, Progress, UNLIMITED,
 };
 pub use definition::{Overflow, Override};
 pub(crate) use definition::{Profile, Reach};

@@ -1,8 +1,23 @@
--- The time until the next free slot.
-local gap, longest_wait = tonumber(ARGV[5]), tonumber(ARGV[6])
-local exact_wait = math.max((state[2] or 0) - elapsed, 0)
+-- The time until the next free turn.
+local gap, longest_wait = struct.unpack('<dd', ARGV[1], own_terms)
+require_ours(not stored or #state == 2)
+local size, ahead = math.huge, max((state[2] or 0) - elapsed, 0)
 -- To the nanosecond, as in a local queue. Gaps that add up to the longest wait must not exceed it.
-local wait = math.floor(exact_wait * 1000 + 0.5) / 1000
-local granted = wait <= longest_wait and needed or 0
-local ahead = exact_wait + granted * gap
-return finish(granted, wait, { now, ahead }, ahead)
+local own_wait = floor(ahead * 1000 + 0.5) / 1000
+
+local function room() return own_wait <= longest_wait and needed or -1 end
+
+local function take(amount)
+  ahead = ahead + amount * gap
+  return 0, 0
+end
+
+local function amend() end
+
+local function snapshot()
+  state = { now, ahead }
+  return 0
+end
+
+local function forecast() return own_wait, 0, ahead end
+

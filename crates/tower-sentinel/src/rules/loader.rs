@@ -6,7 +6,7 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use tower_sentinel_core::rule::{Invalid, RuleFile, RuleSet};
+use tower_sentinel_core::rule::{Invalid, RedisUrls, RuleFile, RuleSet};
 
 use super::draft::Draft;
 use super::needs;
@@ -154,8 +154,8 @@ impl Loader {
     }
 
     fn check(&self, file: RuleFile) -> Result<RuleSet, Invalid> {
-        let url = std::env::var("SENTINEL_REDIS_URL").ok().filter(|url| !url.trim().is_empty());
-        let url = url.as_deref().map(Into::into);
+        let url =
+            std::env::var("SENTINEL_REDIS_URL").ok().as_deref().and_then(RedisUrls::from_list);
         if self.offline {
             return RuleSet::new(file, url.as_ref());
         }
@@ -163,7 +163,7 @@ impl Loader {
         let set = RuleSet::new(file, url.as_ref())?;
         let keys = Vec::from_iter(self.keys.keys().map(String::as_str));
         let costs = Vec::from_iter(self.costs.keys().map(String::as_str));
-        needs::check_rules(&set, set.cluster.redis.is_some() || url.is_some(), &keys, &costs)?;
+        needs::check_rules(&set, &keys, &costs)?;
         Ok(set)
     }
 
@@ -174,7 +174,9 @@ impl Loader {
         sources: &[Source<'_>],
     ) -> Result<Rules, RulesError> {
         #[cfg(feature = "redis")]
-        if let Some(urls) = set.cluster.redis.as_ref().or(set.redis.as_ref()) {
+        if let Some(urls) =
+            set.redis.as_ref().filter(|_| set.cluster.redis.is_some() || set.uses_redis())
+        {
             tower_sentinel_redis::check(urls, &set.cluster, self.offline)
                 .map_err(|invalid| draft.locate(&invalid))?;
         }

@@ -4,6 +4,7 @@ use tower_sentinel_core::rule::{Cost, Invalid, Key, RuleFile, RuleSet, ValidRule
 
 const HAS_REDIS: bool = cfg!(feature = "redis");
 const NO_REDIS: &str = "needs tower-sentinel's `redis` feature";
+const NO_URL: &str = "needs a Redis: set `redis` under [cluster], or $SENTINEL_REDIS_URL";
 
 fn require(holds: bool, field: &str, message: &str) -> Result<(), Invalid> {
     if holds { Ok(()) } else { Err(Invalid::new(field, message)) }
@@ -21,12 +22,7 @@ pub(super) fn check_sections(file: &RuleFile) -> Result<(), Invalid> {
 }
 
 /// `keys` and `costs` are the names of the extractors.
-pub(super) fn check_rules(
-    set: &RuleSet,
-    has_url: bool,
-    keys: &[&str],
-    costs: &[&str],
-) -> Result<(), Invalid> {
+pub(super) fn check_rules(set: &RuleSet, keys: &[&str], costs: &[&str]) -> Result<(), Invalid> {
     let registered = |field: &str, name: &str| {
         let (known, method) = if field == "cost" { (costs, "cost") } else { (keys, "key") };
         if known.contains(&name) {
@@ -46,9 +42,9 @@ pub(super) fn check_rules(
             registered("cost", name)?;
         }
         require(!rule.is_cluster() || HAS_REDIS, "cluster", NO_REDIS)?;
-        let no_url = "needs a Redis: set `redis` under [cluster], or $SENTINEL_REDIS_URL";
-        require(!rule.is_cluster() || has_url, "cluster", no_url)
+        require(!rule.is_cluster() || set.redis.is_some(), "cluster", NO_URL)
     };
+    require(!set.cluster.shares_any() || set.redis.is_some(), "cluster.share", NO_URL)?;
     for part in set.overload.client_key() {
         if let Key::Custom(name) = part {
             registered("overload.fair_by", name)?;

@@ -2,37 +2,51 @@
 
 use std::time::Duration;
 
-use super::link::Terms;
+use super::order::{Reply, Terms};
 use crate::strategy::bucket::TokenBucket;
+use crate::strategy::concurrency::Permits;
 use crate::strategy::queue::LeakyBucket;
+use crate::strategy::quota::CalendarQuota;
 use crate::strategy::window::SlidingWindow;
 use crate::strategy::{Algorithm, Claim};
 use crate::time::{MILLISECOND, Nanos, SECOND};
 use crate::value::Rate;
 
 /// A window's throughput tops out at period / (period + life), which is 95% for one second.
-const LONGEST_LIFE: Nanos = 50 * MILLISECOND;
+const SHORT_LIFE: Nanos = 50 * MILLISECOND;
+/// So that a change by hand holds on every node within a second.
+const LONGEST_LIFE: Nanos = 500 * MILLISECOND;
 
-/// A limit too small to lease cannot spare a token that lapses on its way, as one can behind a new
-/// connection. It gets a small part of `scale`, the time in which it would miss the token.
-fn with_grace(life: Nanos, largest: u64, scale: Nanos) -> (Nanos, u64) {
-    (if largest == 0 { life.max((scale / 16).min(500 * MILLISECOND)) } else { life }, largest)
+/// For a budget that takes `refill` to come back whole. A longer life costs it under 1%.
+fn life_for(refill: Nanos) -> Nanos {
+    (refill / 128).clamp(SHORT_LIFE, LONGEST_LIFE)
 }
 
-pub(crate) trait Divisible: Algorithm + Copy + PartialEq {
-    /// Its rate multiplied by `times / over`, with room for a call that costs `least` if it had that.
-    /// A window makes that room by stretching its period.
+/// A whole share of `limit`, with room for a call that costs `least` if it had that.
+fn scale_count(limit: u64, times: u32, over: u32, least: u32) -> u64 {
+    (limit.saturating_mul(times.into()) / u64::from(over)).max(limit.min(least.into()))
+}
+
+#[allow(unused_variables)]
+pub(crate) trait Divisible: Algorithm {
+    /// Its limit multiplied by `times / over`, with room for a call that costs `least` if it had
+    /// that. A window makes that room by stretching its period.
     fn scale(&self, times: u32, over: u32, least: u32) -> Self;
 
     fn terms(&self, claim: &Claim<'_>) -> Terms;
 
-    /// How long a lease should live, and the most it may hold: what the rule itself grants in that
-    /// time, so a long or small limit gets no lease and wastes nothing.
-    fn lease(&self) -> (Nanos, u64);
-
-    fn as_queue(&self) -> Option<&LeakyBucket> {
-        None
+    /// How long its tokens may be held before they are spent.
+    fn life(&self) -> Nanos {
+        LONGEST_LIFE
     }
+
+    /// Whether it can spare tokens for calls that are yet to come.
+    fn leases(&self) -> bool {
+        true
+    }
+
+    /// Corrects what Redis could only estimate.
+    fn refine(&self, reply: &mut Reply, claim: &Claim<'_>) {}
 }
 
 impl Divisible for SlidingWindow {
@@ -52,10 +66,8 @@ impl Divisible for SlidingWindow {
         Terms::Window { limit: self.limit, period: Duration::from_nanos(self.period) }
     }
 
-    fn lease(&self) -> (Nanos, u64) {
-        let life = (self.period / 20).min(LONGEST_LIFE);
-        let largest = self.limit as f64 * life as f64 / self.period as f64;
-        with_grace(life, largest as u64, self.period / 8)
+    fn life(&self) -> Nanos {
+        life_for(self.period).min(self.period / 20)
     }
 }
 
@@ -70,11 +82,34 @@ impl Divisible for TokenBucket {
         Terms::Bucket { per_second: self.per_nano * SECOND as f64, burst: self.burst }
     }
 
+    fn life(&self) -> Nanos {
+        life_for((self.burst / self.per_nano) as Nanos)
+    }
+
     /// Leased tokens take up room in the bucket until they lapse, so a small one cannot lease.
-    fn lease(&self) -> (Nanos, u64) {
-        let refill = self.per_nano * LONGEST_LIFE as f64;
-        let largest = if self.burst >= 2.0 * refill { refill as u64 } else { 0 };
-        with_grace(LONGEST_LIFE, largest, self.per_nano.recip() as Nanos)
+    fn leases(&self) -> bool {
+        self.burst >= 2.0 * self.per_nano * self.life() as f64
+    }
+}
+
+impl Divisible for CalendarQuota {
+    fn scale(&self, times: u32, over: u32, least: u32) -> Self {
+        self.with_limit(scale_count(self.limit(), times, over, least))
+    }
+
+    fn terms(&self, claim: &Claim<'_>) -> Terms {
+        let (mean_period, bounds) = self.periods_around(claim.now);
+        Terms::Quota { limit: self.limit(), mean_period, bounds }
+    }
+
+    /// Redis has no calendar for the periods that a debt reaches into.
+    fn refine(&self, reply: &mut Reply, claim: &Claim<'_>) {
+        if reply.debt > 0 && !reply.wait.is_zero() {
+            reply.wait = self.time_to_pay(reply.debt, claim.cost, claim.now);
+        }
+        if reply.debt > 0 {
+            reply.reset = self.time_to_pay(reply.debt, 1, claim.now);
+        }
     }
 }
 
@@ -92,12 +127,14 @@ impl Divisible for LeakyBucket {
             longest_wait: Duration::from_nanos(longest_wait),
         }
     }
+}
 
-    fn lease(&self) -> (Nanos, u64) {
-        (0, 0)
+impl Divisible for Permits {
+    fn scale(&self, times: u32, over: u32, least: u32) -> Self {
+        self.with_limit(scale_count(self.limit, times, over, least))
     }
 
-    fn as_queue(&self) -> Option<&LeakyBucket> {
-        Some(self)
+    fn terms(&self, _: &Claim<'_>) -> Terms {
+        Terms::Concurrency { limit: self.limit }
     }
 }

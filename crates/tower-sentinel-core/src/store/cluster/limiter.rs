@@ -1,279 +1,346 @@
 //! A rule whose budget is in Redis.
 //!
-//! Locks are taken in one order, table then state, and none is held while an order is sent or a
-//! call is woken.
+//! Locks are taken in one order: the table's, the key's, and then a waiting call's.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::task::Waker;
 
+use super::books::Books;
 use super::divisible::Divisible;
-use super::lease::{Demand, Lease};
-use super::link::{Link, Order, Reply, Status, Terms};
-use crate::refusal::{Reason, Retry};
+use super::holding::Holding;
+use super::key::{Asker, Key, State, Wish};
+use super::order::Edit;
+use super::rule::Budgets;
+use crate::event::BudgetChange;
+use crate::refusal::{Balance, Reason, Retry};
 use crate::rule::OnOutage;
-use crate::store::limiter::{AnyState, Limiter, Limits, reuse};
-use crate::store::pending::Pending;
+use crate::store::limiter::{AnyState, Limiter, reuse};
 use crate::store::table::{Retention, Table};
-use crate::strategy::{Answer, Claim, Denial, Grant};
-use crate::sync::Mutex;
-use crate::time::{MILLISECOND, Nanos, Timestamp, nanos};
-use crate::timeline::Timeline;
+use crate::strategy::{
+    Answer, Change, Claim, Denial, Grant, Interest, Pending, Progress, Refused, UNLIMITED,
+};
+use crate::time::{Nanos, Timestamp};
 
-/// What all of one rule's keys have in common.
-pub(crate) struct ClusterRule {
-    pub(crate) id: Arc<str>,
-    pub(crate) link: Arc<dyn Link>,
-    pub(crate) status: Arc<Status>,
-    pub(crate) timeline: Arc<Timeline>,
-    pub(crate) on_outage: OnOutage,
-    pub(crate) per_node: bool,
+type Slot<A, H> = Option<Arc<Key<A, H>>>;
+
+/// An admission that has taken nothing.
+const FREE: Grant = Grant { wait: 0, ticket: Timestamp::NEVER };
+
+pub(crate) struct ClusterLimiter<A: Divisible, H> {
+    budgets: Arc<Budgets<A>>,
+    table: Arc<Table<Slot<A, H>>>,
 }
 
-struct KeyState<A: Divisible> {
-    lease: Lease,
-    digest: Option<Arc<str>>,
-    /// The limits that the lease was got under.
-    leased_under: Option<A>,
-    /// Counts this node's admissions all along, so that an outage does not start with a new budget.
-    fallback: A::State,
-}
-
-type Handle<A> = Arc<Mutex<KeyState<A>>>;
-
-impl<A: Divisible> Default for KeyState<A> {
-    fn default() -> Self {
-        let (lease, digest, leased_under, fallback) = Default::default();
-        Self { lease, digest, leased_under, fallback }
-    }
-}
-
-struct ClusterLimiter<A: Divisible> {
-    limits: Limits<A>,
-    rule: Arc<ClusterRule>,
-    table: Arc<Table<Handle<A>>>,
-}
-
-/// Where an admission comes from.
-enum Source {
-    Lease,
-    /// Paid for already, or free.
-    Prepaid,
-    Fallback,
-}
-
-impl ClusterRule {
-    pub(in crate::store) fn limiter<A: Divisible>(
-        self: &Arc<Self>,
-        limits: &Limits<A>,
+impl<A: Divisible, H: Holding<A>> ClusterLimiter<A, H> {
+    pub(in crate::store) fn boxed(
+        budgets: &Arc<Budgets<A>>,
         state: &mut AnyState,
     ) -> Box<dyn Limiter> {
-        let (limits, rule) = (limits.clone(), Arc::clone(self));
-        Box::new(ClusterLimiter { limits, rule, table: reuse(state) })
+        Box::new(Self { budgets: Arc::clone(budgets), table: reuse(state) })
     }
 
-    /// A lease must outlive the round trip that brings it.
-    fn life(&self, wanted: Nanos) -> Nanos {
-        wanted.max(2 * self.status.round_trip.load(Relaxed) + 2 * MILLISECOND)
-    }
-
-    fn send(
-        self: &Arc<Self>,
-        digest: Arc<str>,
-        terms: Terms,
-        demand: Demand,
-        then: impl FnOnce(&Arc<Self>, Option<Reply>, Timestamp) + Send + Sync + 'static,
-    ) {
-        let (rule, sent) = (Arc::clone(self), self.timeline.now());
-        let on_reply = Box::new(move |reply: Option<Reply>| {
-            let now = rule.timeline.now();
-            if reply.is_some() {
-                rule.status.round_trip.store(now - sent, Relaxed);
-            }
-            then(&rule, reply, now);
+    #[inline]
+    fn with<R>(&self, claim: &Claim<'_>, act: impl FnOnce(&mut State<A, H>) -> R) -> R {
+        let (result, stirred) = self.table.with(claim.key, claim.now, self, |slot| {
+            let key = slot.get_or_insert_with(|| Key::new(Arc::clone(&self.budgets), claim.key));
+            let mut state = key.lock();
+            self.bring_up_to_date(&mut state.books);
+            (act(&mut state), state.books.is_stirred.then(|| Arc::clone(key)))
         });
-        self.status.fetches.fetch_add(1, Relaxed);
-        let Demand { least, needed, extra, until } = demand;
-        let life = Duration::from_nanos(until - sent);
-        let (least, on_reply) = (least.into(), Some(on_reply as _));
-        self.link.send(Order { digest, terms, least, needed, extra, life, on_reply });
+        stirred.into_iter().for_each(|key| key.drive(claim.now, |_| Vec::new()));
+        result
     }
 
-    /// Sends the order that the lease calls for, and goes on while calls are left waiting.
-    fn order<A: Divisible>(
-        self: &Arc<Self>,
-        handle: &Handle<A>,
-        whole: A,
-        terms: Terms,
-        now: Timestamp,
-    ) {
-        let (life, largest) = whole.lease();
-        let mut state = handle.lock();
-        let Some(digest) = state.digest.clone() else { return };
-        let Some(demand) = state.lease.demand(now, self.life(life), largest) else { return };
-        drop(state);
-        let handle = Arc::clone(handle);
-        self.send(digest, terms, demand, move |rule, reply, now| {
-            let answers = handle.lock().lease.receive(demand, reply, now);
-            answers.into_iter().for_each(|(call, answer)| call.resolve(answer));
-            if reply.is_some() && handle.lock().lease.has_waiters() {
-                rule.order(&handle, whole, terms, now);
-            }
+    /// Calls that began under older rules go by the newest too.
+    #[inline]
+    fn bring_up_to_date(&self, books: &mut Books<A>) {
+        if books.budgets.serial < self.budgets.serial {
+            books.budgets = Arc::clone(&self.budgets);
+        }
+    }
+
+    /// Like [`with`](Self::with), for a key that must be known to Redis.
+    fn with_digest(&self, claim: &Claim<'_>, key: &[u8], act: impl FnOnce(&mut State<A, H>)) {
+        let rule = &self.budgets.rule;
+        self.with(claim, |state| {
+            state.books.digest.get_or_insert_with(|| rule.uplink.digest(&rule.id, key));
+            act(state);
         });
     }
-}
 
-impl<A: Divisible> ClusterLimiter<A> {
-    /// The whole cluster's limits for this key, and this node's share of them.
-    fn limits(&self, key: u64, cost: u32) -> (A, A) {
-        let (written, nodes) = (self.limits.on_plan(key, 0), self.rule.status.nodes());
-        if self.rule.per_node {
-            (written.scale(nodes, 1, 1), *written)
-        } else {
-            (*written, written.scale(1, nodes, cost.max(1)))
-        }
-    }
-
-    fn with<R>(&self, claim: &Claim<'_>, act: impl FnOnce(&Handle<A>) -> R) -> R {
-        self.table.with(claim.key, claim.now, self, |handle| act(handle))
-    }
-
-    fn find_source(
-        &self,
-        state: &mut KeyState<A>,
-        (whole, share): (A, A),
-        claim: &Claim<'_>,
-    ) -> Result<(Nanos, Source), Denial> {
-        if state.leased_under.replace(whole) != Some(whole) {
-            state.lease.forget();
-        }
-        let answer = claim.answer;
-        match answer {
-            Some(Answer::Tokens(until)) if claim.now < until => return Ok((0, Source::Prepaid)),
-            Some(Answer::Turn(due)) => return Ok((due - claim.now, Source::Prepaid)),
-            _ => {}
-        }
-        // What an empty budget would refuse, Redis would too.
-        if answer.is_some() || claim.cost != 1 || !state.lease.covers(1, claim.now) {
-            whole.check(&mut A::State::default(), claim)?;
-        }
-        if state.lease.covers(claim.cost, claim.now) {
-            return Ok((0, Source::Lease));
-        }
-        let known_wait = state.lease.refused_for(claim.cost, claim.now);
-        if self.rule.status.is_down() || matches!(answer, Some(Answer::Failed)) {
-            return match (self.rule.on_outage, known_wait) {
-                (OnOutage::Allow, _) => Ok((0, Source::Prepaid)),
-                (OnOutage::Refuse, _) => Err(Denial::Refuse(Reason::Outage, Retry::Unknown)),
-                (OnOutage::Share, Some(wait)) => {
-                    Err(Denial::Refuse(Reason::Rate, Retry::After(wait)))
-                }
-                (OnOutage::Share, None) => {
-                    share.check(&mut state.fallback, claim).map(|wait| (wait, Source::Fallback))
-                }
-            };
-        }
-        match (whole.as_queue(), answer, known_wait) {
-            (Some(queue), ..) => {
-                let next_turn =
-                    if let Some(Answer::Full(at)) = answer { at } else { state.lease.next_turn };
-                queue
-                    .judge(next_turn - claim.now, claim, 0)?
-                    .map_or(Ok((0, Source::Prepaid)), |wait| Err(Denial::Fetch(wait)))
+    #[inline]
+    fn decide(&self, claim: &Claim<'_>, takes: bool) -> Result<Grant, Denial> {
+        self.with(claim, |state| {
+            if claim.plan != UNLIMITED {
+                state.books.plan = claim.plan;
             }
-            (None, Some(Answer::Spent(wait)), _) | (None, _, Some(wait)) => {
-                Err(Denial::Refuse(Reason::Rate, Retry::After(wait)))
+            let is_fresh = claim.answer.is_none() && !claim.only_checks;
+            match is_fresh.then(|| state.holding.admit(&mut state.books, claim, takes)).flatten() {
+                Some(grant) => Ok(grant),
+                None => decide_with_redis(state, claim, takes),
             }
-            (None, ..) => Err(Denial::Fetch(0)),
-        }
-    }
-}
-
-impl<A: Divisible> Retention<Handle<A>> for ClusterLimiter<A> {
-    fn max_keys(&self) -> usize {
-        self.limits.max_keys
-    }
-
-    fn is_idle(&self, key: u64, handle: &Handle<A>, now: Timestamp) -> bool {
-        let state = handle.lock();
-        Arc::strong_count(handle) == 1
-            && state.lease.is_idle(now)
-            && self.limits(key, 1).1.is_idle(&state.fallback, now)
-    }
-
-    fn is_pinned(&self, handle: &Handle<A>) -> bool {
-        handle.lock().lease.is_busy()
-    }
-}
-
-impl<A: Divisible> Limiter for ClusterLimiter<A> {
-    fn check(&self, claim: &Claim<'_>) -> Result<Nanos, Denial> {
-        self.with(claim, |handle| {
-            self.find_source(&mut handle.lock(), self.limits(claim.key, claim.cost), claim)
         })
-        .map(|(wait, _)| wait)
+    }
+}
+
+/// For a call that has waited for Redis, or that nothing in hand covers.
+fn decide_with_redis<A: Divisible, H: Holding<A>>(
+    state: &mut State<A, H>,
+    claim: &Claim<'_>,
+    takes: bool,
+) -> Result<Grant, Denial> {
+    let (now, is_rejected) = (claim.now, state.is_rejected(claim.now));
+    let State { books, holding, .. } = state;
+    let answer = claim.answer.map_or(Answer::Pending, Pending::answer);
+    let paid = match answer {
+        Answer::Paid { ticket, cost, until } if now < until && cost == claim.cost => {
+            Some(Grant { wait: 0, ticket })
+        }
+        Answer::Turn(due) => Some(Grant { wait: due - now, ..FREE }),
+        Answer::Room if claim.only_checks || claim.plan == UNLIMITED => return Ok(FREE),
+        _ => None,
+    };
+    if let Some(grant) = paid {
+        if takes {
+            claim.answer.into_iter().for_each(Pending::spend);
+            holding.redeem(books, claim, grant.ticket);
+        }
+        return Ok(grant);
+    }
+    let may_use_hand = claim.answer.is_some() && !claim.only_checks;
+    if let Some(grant) = may_use_hand.then(|| holding.admit(books, claim, takes)).flatten() {
+        return Ok(grant);
+    }
+
+    let status = &books.budgets.rule.uplink.status;
+    match answer {
+        Answer::Backlog if books.budgets.rule.on_outage != OnOutage::Allow => {
+            status.backlogged.fetch_add(1, Relaxed);
+            return Err(Denial::Refuse(Reason::Outage, Retry::Unknown));
+        }
+        Answer::Backlog | Answer::Failed(_) => {
+            return decide_in_outage(books, holding, claim, takes);
+        }
+        Answer::Refused(_) => {}
+        _ if is_rejected || status.is_down() => {
+            return decide_in_outage(books, holding, claim, takes);
+        }
+        _ => {}
+    }
+    let known = || {
+        let edition = books.budgets.edition(claim.plan);
+        books.heard.refusal(edition, claim.cost, now).filter(|_| now < books.heard.trusted_until())
+    };
+    let refused = if let Answer::Refused(refused) = answer { Some(refused) } else { known() };
+    let refusal = refused.map(|refused| denial(books, claim, refused));
+    match claim.plan {
+        UNLIMITED if books.heard.is_unbanned(now) => Ok(FREE),
+        UNLIMITED => Err(refusal.unwrap_or(Denial::Fetch(0))),
+        _ => holding.defer(books, claim, takes, refusal),
+    }
+}
+
+#[cold]
+fn decide_in_outage<A: Divisible, H: Holding<A>>(
+    books: &mut Books<A>,
+    holding: &mut H,
+    claim: &Claim<'_>,
+    takes: bool,
+) -> Result<Grant, Denial> {
+    let on_outage = books.budgets.rule.on_outage;
+    let known = books.heard.last_refusal(books.budgets.edition(claim.plan), claim.cost, claim.now);
+    let verdict = match (on_outage, known) {
+        (OnOutage::Share | OnOutage::Refuse, Some(refused))
+            if on_outage == OnOutage::Share || refused.ban > 0 =>
+        {
+            Err(denial(books, claim, refused))
+        }
+        _ if claim.plan == UNLIMITED => Ok(FREE),
+        (OnOutage::Refuse, _) => Err(Denial::Refuse(Reason::Outage, Retry::Unknown)),
+        (OnOutage::Allow, _) if !takes => Ok(FREE),
+        (OnOutage::Share, _) if !takes => {
+            books.share(claim).check(&mut books.fallback, claim).map(|wait| Grant { wait, ..FREE })
+        }
+        (OnOutage::Allow, _) => {
+            let ticket = books.commit_fallback(claim);
+            Ok(Grant { wait: 0, ticket: holding.adopt(books, claim, ticket) })
+        }
+        (OnOutage::Share, _) => (books.share(claim).take(&mut books.fallback, claim))
+            .map(|grant| Grant { ticket: holding.adopt(books, claim, grant.ticket), ..grant }),
+    };
+    let is_last_word = takes || claim.only_checks || verdict.is_err();
+    books.budgets.rule.uplink.status.unanswered.fetch_add(is_last_word.into(), Relaxed);
+    verdict
+}
+
+fn denial<A: Divisible>(books: &Books<A>, claim: &Claim<'_>, refused: Refused) -> Denial {
+    let Refused { wait, ban, begins_ban } = refused;
+    // What an unused budget would refuse has no time to come back at.
+    let never = || books.whole(claim.plan).check(&mut A::State::default(), claim).err();
+    let is_timeless = wait == 0 && claim.plan != UNLIMITED && !books.heard.covers(claim.cost);
+    let never = is_timeless.then(never).flatten();
+    match (Retry::After(wait.max(ban)), never) {
+        (retry, _) if begins_ban => Denial::Ban(retry),
+        (retry, None) if ban > 0 => Denial::Refuse(Reason::Banned, retry),
+        (_, Some(_)) if ban > 0 => Denial::Refuse(Reason::Banned, Retry::Never),
+        (_, Some(never)) => never,
+        (_, None) if wait == 0 => Denial::Busy(Reason::Rate),
+        (retry, None) => Denial::Refuse(Reason::Rate, retry),
+    }
+}
+
+impl<A: Divisible, H: Holding<A>> Retention<Slot<A, H>> for ClusterLimiter<A, H> {
+    fn max_keys(&self) -> usize {
+        self.budgets.limits.max_keys
+    }
+
+    fn is_idle(&self, _: u64, slot: &Slot<A, H>, now: Timestamp) -> bool {
+        slot.as_ref().is_none_or(|key| Arc::strong_count(key) == 1 && key.lock().is_idle(now))
+    }
+
+    fn is_pinned(&self, slot: &Slot<A, H>) -> bool {
+        slot.as_ref().is_some_and(|key| Arc::strong_count(key) > 1 || key.lock().is_pinned())
+    }
+}
+
+impl<A: Divisible, H: Holding<A>> Limiter for ClusterLimiter<A, H> {
+    fn check(&self, claim: &Claim<'_>) -> Result<Nanos, Denial> {
+        self.decide(claim, false).map(|grant| grant.wait)
     }
 
     fn take(&self, claim: &Claim<'_>) -> Result<Grant, Denial> {
-        let (whole, share) = self.limits(claim.key, claim.cost);
-        let (life, largest) = whole.lease();
-        let (grant, refill) = self.with(claim, |handle| {
-            let state = &mut *handle.lock();
-            let (wait, source) = self.find_source(state, (whole, share), claim)?;
-            if let Source::Lease = source {
-                state.lease.spend(claim.cost, claim.now);
-            }
-            state.lease.note_use(claim.cost, claim.now, life);
-            let runs_low =
-                !self.rule.status.is_down() && state.lease.runs_low(claim.now, life, largest);
-            Ok((
-                Grant { wait, ticket: share.commit(&mut state.fallback, claim) },
-                runs_low.then(|| Arc::clone(handle)),
-            ))
-        })?;
-        if let Some(handle) = refill {
-            self.rule.order(&handle, whole, whole.terms(claim), claim.now);
-        }
-        Ok(grant)
+        self.decide(claim, true)
     }
 
-    /// Tokens from Redis are not given back: wasting one is safe, and a refund might not be.
+    fn commit(&self, claim: &Claim<'_>) -> Timestamp {
+        self.with(claim, |state| state.holding.count(&mut state.books, claim));
+        claim.now
+    }
+
     fn undo(&self, claim: &Claim<'_>, ticket: Timestamp) {
-        self.with(claim, |handle| {
-            self.limits(claim.key, claim.cost).1.undo(&mut handle.lock().fallback, claim, ticket)
-        });
+        if claim.plan != UNLIMITED {
+            self.with(claim, |state| state.holding.undo(&mut state.books, claim, ticket));
+        }
+    }
+
+    fn observe(&self, claim: &Claim<'_>, ticket: Timestamp, _: Progress) -> Interest {
+        self.undo(claim, ticket);
+        Interest::Nothing
+    }
+
+    fn turn(&self, claim: &Claim<'_>, ticket: Timestamp, waker: Option<&Waker>) -> Timestamp {
+        self.with(claim, |state| state.holding.turn(&mut state.books, claim.now, ticket, waker))
+    }
+
+    fn settle(&self, claim: &Claim<'_>, ticket: Timestamp, change: Option<Change>) {
+        self.with(claim, |state| state.holding.settle(&mut state.books, claim, ticket, change));
+    }
+
+    fn size(&self, claim: &Claim<'_>) -> Option<u64> {
+        self.budgets.whole(claim.key, claim.plan).size()
+    }
+
+    fn balance(&self, claim: &Claim<'_>) -> Option<Balance> {
+        self.with(claim, |State { books, holding, .. }| {
+            if claim.plan == UNLIMITED {
+                return None;
+            }
+            if books.is_down() && books.heard.is_idle(claim.now) {
+                let is_shared = books.budgets.rule.on_outage == OnOutage::Share;
+                return books.share(claim).balance(&books.fallback, claim).filter(|_| is_shared);
+            }
+            let unused = books.whole(claim.plan).balance(&A::State::default(), claim)?;
+            let edition = books.budgets.edition(claim.plan);
+            books.heard.balance(edition, unused, holding.spare(claim.now), claim.now)
+        })
+    }
+
+    fn introduce(&self, claim: &Claim<'_>, key: &[u8]) {
+        self.with_digest(claim, key, |state| state.books.is_stirred = true);
     }
 
     fn fetch(&self, claim: &Claim<'_>, key: &[u8]) -> Option<Arc<Pending>> {
-        let (whole, pending) = (self.limits(claim.key, claim.cost).0, Arc::new(Pending::default()));
-        let handle = self.with(claim, Arc::clone);
-        let known = handle.lock().digest.clone();
-        let digest = known.unwrap_or_else(|| self.rule.link.digest(&self.rule.id, key));
-        let mut state = handle.lock();
-        (state.digest, state.leased_under) = (Some(Arc::clone(&digest)), Some(whole));
-        if whole.as_queue().is_none() {
-            state.lease.wait(claim.cost, Arc::clone(&pending));
-            drop(state);
-            self.rule.order(&handle, whole, whole.terms(claim), claim.now);
-            return Some(pending);
+        // What came too late goes back first.
+        claim.answer.into_iter().for_each(Pending::forgo);
+        let wish = match claim.plan {
+            UNLIMITED => Wish::Leave,
+            _ if claim.only_checks => Wish::Room,
+            _ => Wish::Tokens,
+        };
+        let call = Arc::new(Pending::default());
+        if H::ASKS_ALONE && wish == Wish::Tokens {
+            let (rule, make) =
+                (&self.budgets.rule, || Key::new(Arc::clone(&self.budgets), claim.key));
+            let own = self
+                .table
+                .with(claim.key, claim.now, self, |slot| Arc::clone(slot.get_or_insert_with(make)));
+            own.lock().books.digest.get_or_insert_with(|| rule.uplink.digest(&rule.id, key));
+            own.ask_alone(claim, Arc::clone(&call));
+        } else {
+            self.with_digest(claim, key, |state| {
+                // An unlimited call's order may carry changes to the budget of another plan.
+                let plan = if wish == Wish::Leave { state.books.plan } else { claim.plan };
+                state.ask(Asker { wish, cost: claim.cost, plan, call: Arc::downgrade(&call) });
+            });
         }
-        drop(state);
-        let (waiting, demand) = (
-            Arc::clone(&pending),
-            Demand { least: claim.cost, needed: claim.cost.into(), extra: 0, until: claim.now },
-        );
-        self.rule.send(digest, whole.terms(claim), demand, move |_, reply, now| {
-            waiting.resolve(reply.map_or(Answer::Failed, |reply| {
-                let turn = now + nanos(reply.wait);
-                handle.lock().lease.next_turn = turn;
-                if reply.granted > 0 { Answer::Turn(turn) } else { Answer::Full(turn) }
-            }));
+        Some(call)
+    }
+
+    fn amend(
+        &self,
+        claim: &Claim<'_>,
+        key: &[u8],
+        change: Option<BudgetChange>,
+    ) -> Option<Arc<Pending>> {
+        let (call, now) = (Arc::new(Pending::default()), claim.now);
+        self.with_digest(claim, key, |state| {
+            let State { books, holding, .. } = state;
+            books.plan = claim.plan;
+            match change {
+                Some(BudgetChange::Grant(amount)) => {
+                    holding.change(books, Change::Grant(amount), now)
+                }
+                Some(BudgetChange::Charge(amount)) => {
+                    holding.change(books, Change::Charge(amount), now)
+                }
+                Some(BudgetChange::Reset) => {
+                    holding.change(books, Change::Reset, now);
+                    books.amend(Edit::Ban, 0, 0, now);
+                }
+                Some(BudgetChange::Ban(time)) => {
+                    books.amend(Edit::Ban, time.as_micros().try_into().unwrap_or(u64::MAX), 0, now);
+                }
+                Some(BudgetChange::Unban) => books.amend(Edit::Ban, 0, 0, now),
+                None => {}
+            }
+            state.ask(Asker {
+                wish: Wish::Reading,
+                cost: 0,
+                plan: claim.plan,
+                call: Arc::downgrade(&call),
+            });
         });
-        Some(pending)
+        Some(call)
+    }
+
+    fn reload(&self, claim: &Claim<'_>, is_in_force: bool) {
+        let mut keys = Vec::new();
+        self.table.for_each(|_, _, slot| keys.extend(slot.clone()));
+        for key in keys {
+            key.drive(claim.now, |State { books, holding, .. }| {
+                self.bring_up_to_date(books);
+                if !is_in_force {
+                    holding.release_all(books, claim.now);
+                }
+                Vec::new()
+            });
+        }
     }
 
     fn tidy(&self, now: Timestamp) {
         self.table.tidy(now, self);
+        self.budgets.rule.bans.tidy(now);
     }
 
     fn keys(&self) -> usize {

@@ -43,7 +43,7 @@ impl Unit {
         }
     }
 
-    fn mean(self) -> Nanos {
+    pub(super) fn mean(self) -> Nanos {
         match self {
             Self::Hour => DAY / 24,
             Self::Day => DAY,
@@ -54,7 +54,7 @@ impl Unit {
 }
 
 pub(super) struct Calendar {
-    unit: Unit,
+    pub(super) unit: Unit,
     zone: TimeZone,
     /// The start and end of the present period.
     present: AtomicU64,

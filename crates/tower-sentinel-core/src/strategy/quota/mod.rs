@@ -64,7 +64,12 @@ impl Definition for Quota {
     }
 
     fn profile(&self) -> Profile {
-        Profile { calendar_unit: Some(self.unit().name()), settles: true, ..Profile::budget() }
+        Profile {
+            calendar_unit: Some(self.unit().name()),
+            settles: true,
+            takes_cluster: true,
+            ..Profile::budget()
+        }
     }
 
     fn take_from(&mut self, fields: &mut Override) {
@@ -121,6 +126,31 @@ impl CalendarQuota {
     pub(crate) fn new(quota: &Quota, wall: &Arc<WallClock>) -> Self {
         let calendar = Calendar::new(quota.unit(), quota.zone().unwrap_or(TimeZone::UTC));
         Self { limit: quota.rate.count as i64, calendar: calendar.into(), wall: Arc::clone(wall) }
+    }
+
+    pub(crate) fn limit(&self) -> u64 {
+        self.limit as u64
+    }
+
+    pub(crate) fn with_limit(&self, limit: u64) -> Self {
+        Self { limit: limit.min(MOST_OWED << 12) as i64, ..self.clone() }
+    }
+
+    /// A period's mean length, and the bounds of those before, at and after `now`.
+    pub(crate) fn periods_around(&self, now: Timestamp) -> (Duration, [Duration; 4]) {
+        let Range { start, end } = self.open(&Usage::default(), now).period;
+        let (before, after) =
+            (self.calendar.period(start.saturating_sub(1)), self.calendar.period(end));
+        let bounds = [before.start, start, end, after.end];
+        let mean = Duration::from_nanos(self.calendar.unit.mean());
+        (mean, bounds.map(|it| Duration::from_nanos(u64::from(it) * QUARTER)))
+    }
+
+    /// The time until a call of this cost fits after such a debt.
+    pub(crate) fn time_to_pay(&self, debt: u64, cost: u32, now: Timestamp) -> Duration {
+        let account =
+            Account { debt: debt.min(MOST_OWED) as i64, ..self.open(&Usage::default(), now) };
+        Duration::from_nanos(self.time_until(&account, cost.into(), now))
     }
 
     #[inline]

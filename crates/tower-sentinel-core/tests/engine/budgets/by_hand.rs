@@ -1,6 +1,7 @@
 //! One key's budget, as a support tool uses it.
 
 use BudgetChange::{Ban, Charge, Grant, Reset, Unban};
+use futures_util::FutureExt;
 use tower_sentinel_core::{BreakerState, Reason};
 
 use super::*;
@@ -80,7 +81,12 @@ fn a_slip_is_an_error_that_names_it() {
         ("all", "", Ban(ms(1)), "would refuse everyone"),
         ("all", "", Grant(1), "is not a window, bucket or quota"),
     ] {
-        let error = rig.engine.change_budget(Holder { rule, key, plan: None }, change).unwrap_err();
+        let error = rig
+            .engine
+            .change_budget(Holder { rule, key, plan: None }, change)
+            .now_or_never()
+            .unwrap()
+            .unwrap_err();
         assert!(error.to_string().contains(expected), "{error}");
     }
 }

@@ -8,6 +8,7 @@ mod plans;
 mod quota;
 mod settling;
 
+use futures_util::FutureExt;
 use tower_sentinel_core::rule::Reply;
 use tower_sentinel_core::stats::BudgetStats;
 use tower_sentinel_core::{BudgetChange, Entry, Holder};
@@ -32,9 +33,13 @@ fn settle(entry: Entry, cost: u64) {
 }
 
 fn read(rig: &Rig, key: &str) -> BudgetStats {
-    rig.engine.read_budget(Holder { rule: "r", key, plan: None }).unwrap()
+    rig.engine.read_budget(Holder { rule: "r", key, plan: None }).now_or_never().unwrap().unwrap()
 }
 
 fn change(rig: &Rig, key: &str, change: BudgetChange) {
-    rig.engine.change_budget(Holder { rule: "r", key, plan: None }, change).unwrap();
+    rig.engine
+        .change_budget(Holder { rule: "r", key, plan: None }, change)
+        .now_or_never()
+        .unwrap()
+        .unwrap();
 }

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use futures_util::FutureExt;
 use proptest::prelude::*;
 use tower_sentinel_core::{Decision, Reason};
 
@@ -234,7 +235,7 @@ proptest! {
                     for (key, budget) in model.budgets.iter_mut().filter(|it| it.0.is_some()) {
                         budget.catch_up(model.now, limits.pro);
                         let holder = Holder { rule: "r", key: &key.unwrap().to_string(), plan: Some("pro") };
-                        rig.engine.change_budget(holder, BudgetChange::Charge(0)).unwrap();
+                        rig.engine.change_budget(holder, BudgetChange::Charge(0)).now_or_never().unwrap().unwrap();
                     }
                     limits = new;
                     rig.engine.replace(rules(&new.text()));

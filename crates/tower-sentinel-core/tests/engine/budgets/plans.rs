@@ -1,6 +1,7 @@
 //! Limits by plan.
 
 use super::*;
+use futures_util::FutureExt;
 
 fn on(plan: &str, tenant: &str) -> Request {
     from(tenant).with("x-plan", plan)
@@ -56,7 +57,12 @@ fn a_budget_is_read_by_the_keys_last_plan_even_after_a_reload_adds_one() {
     rig.engine.replace(rules(&added));
     let budget = read(&rig, "a");
     assert_eq!((budget.limit, budget.remaining, budget.plan.as_deref()), (300, 290, Some("pro")));
-    let as_if = |plan| rig.engine.read_budget(Holder { rule: "r", key: "b", plan: Some(plan) });
+    let as_if = |plan| {
+        rig.engine
+            .read_budget(Holder { rule: "r", key: "b", plan: Some(plan) })
+            .now_or_never()
+            .unwrap()
+    };
     assert_eq!(["basic", "staff"].map(|it| as_if(it).unwrap().remaining), [1, u64::MAX]);
     assert_eq!(as_if("gold").unwrap_err().to_string(), "`r` has no plan \"gold\"");
 }
