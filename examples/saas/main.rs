@@ -1,13 +1,16 @@
 //! A multi-tenant API: plans, LLM tokens, a login lockout, a monthly quota, a partner, and the
 //! admin API as a support tool.
 //!
+//! `--fleet` starts three nodes on a local Redis, and needs `--features redis`.
 //! `PORT` moves it, and `SENTINEL_ADMIN_TOKEN` sets the admin token.
 
 mod accounts;
 mod chat;
+mod fleet;
 mod partner;
 
 use std::net::SocketAddr;
+use std::process::ExitCode;
 
 use axum::Router;
 use axum::routing::{get, post};
@@ -16,9 +19,27 @@ use tower_sentinel::SentinelLayer;
 use tower_sentinel_dashboard::Dashboard;
 
 #[tokio::main]
-async fn main() -> Result<(), Box<dyn std::error::Error>> {
+async fn main() -> ExitCode {
     tracing_subscriber::fmt().with_writer(std::io::stderr).init();
-    let layer = SentinelLayer::new(accounts::loader().toml(include_str!("sentinel.toml"))?);
+    run()
+        .await
+        .inspect_err(|error| eprintln!("error: {error}"))
+        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+async fn run() -> Result<(), Box<dyn std::error::Error>> {
+    let port: u16 = std::env::var("PORT").map_or(Ok(3000), |port| port.parse())?;
+    let random = || getrandom::u64().map(|number| format!("{number:016x}"));
+    let token = std::env::var("SENTINEL_ADMIN_TOKEN")
+        .or_else(|_| Ok::<_, getrandom::Error>(random()? + &random()?))?;
+    let is_node = match std::env::args().nth(1).as_deref() {
+        None => false,
+        Some("--node") => true,
+        Some("--fleet") => return fleet::run(port, &token).await,
+        Some(other) => return Err(format!("{other:?} is not --fleet").into()),
+    };
+    let rules = if is_node { fleet::RULES } else { include_str!("sentinel.toml") };
+    let layer = SentinelLayer::new(accounts::loader().toml(rules)?);
 
     // Signing in comes first, since the rules go by the tenant.
     let api = Router::new()
@@ -28,18 +49,17 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
         .layer(layer.clone())
         .layer(axum::middleware::from_fn(accounts::sign_in));
 
-    let random = || getrandom::u64().map(|number| format!("{number:016x}"));
-    let token = std::env::var("SENTINEL_ADMIN_TOKEN")
-        .or_else(|_| Ok::<_, getrandom::Error>(random()? + &random()?))?;
     let app = Router::new()
         .route("/login", post(accounts::log_in).with_state(layer.handle()))
         .nest("/api", api)
         .nest("/sentinel", Dashboard::with_token(layer.handle(), &token)?.nested_at("/sentinel")?);
 
-    let port: u16 = std::env::var("PORT").map_or(Ok(3000), |port| port.parse())?;
     let bound = TcpListener::bind(("127.0.0.1", port)).await;
     let listener = bound.map_err(|error| format!("port {port}: {error}; set PORT"))?;
-    print_guide(listener.local_addr()?, &token);
+    match listener.local_addr()? {
+        address if is_node => println!("{}", address.port()),
+        address => print_guide(address, &token),
+    }
     Ok(axum::serve(listener, app.into_make_service_with_connect_info::<SocketAddr>()).await?)
 }
 

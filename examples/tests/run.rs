@@ -126,3 +126,29 @@ async fn remote_rules_are_in_force_from_the_first_request_and_a_bad_source_stops
     assert_eq!(server.count(429, "GET /", 1).await, 1);
     assert!(!example("remote_rules").arg(format!("{url}/none")).status().unwrap().success());
 }
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn the_fleets_three_nodes_check_five_of_fifty_guesses_and_end_with_it() {
+    let missing = example("saas")
+        .arg("--fleet")
+        .env("REDIS_SERVER", "nothing")
+        .stderr(Stdio::piped())
+        .output()
+        .unwrap();
+    assert!(String::from_utf8(missing.stderr).unwrap().contains("apt install redis-server"));
+
+    let mut fleet = Server::start(example("saas").arg("--fleet"));
+    let ports: Vec<String> =
+        fleet.url.split(['{', ',', '}']).skip(1).take(3).map(str::to_owned).collect();
+    let client = reqwest::Client::new();
+    let guess =
+        |port| client.post(format!("http://127.0.0.1:{port}/login")).body("ann:guess").send();
+    let replies = join_all(ports.iter().cycle().take(50).map(guess)).await;
+    Command::new("sh").args(["-c", &format!("kill {}", fleet.process.id())]).status().unwrap();
+    assert!(fleet.process.wait().unwrap().success());
+    assert_eq!(replies.iter().flatten().filter(|reply| reply.status() == 401).count(), 5);
+    assert!(
+        ports.iter().all(|port| std::net::TcpStream::connect(format!("127.0.0.1:{port}")).is_err())
+    );
+}

@@ -1,13 +1,25 @@
 //! Each rule in a plain line.
 
 use tower_sentinel_core::rule::{
-    Cost, Keys, Overload, Pattern, RuleSet, Scope, Settle, Strategy, ValidRule,
+    Cluster, Cost, Keys, Overload, Pattern, RuleSet, Scope, Settle, Strategy, ValidRule,
 };
 
 use crate::words::counted;
 
 pub(crate) fn all(set: &RuleSet) -> Vec<String> {
-    set.rules.iter().map(|rule| explain(rule)).chain(overload(&set.overload)).collect()
+    set.rules
+        .iter()
+        .map(|rule| explain(rule))
+        .chain(overload(&set.overload))
+        .chain(sharing(&set.cluster))
+        .collect()
+}
+
+fn sharing(cluster: &Cluster) -> Option<String> {
+    let shared: Vec<String> = cluster.share.iter().flatten().map(ToString::to_string).collect();
+    (!shared.is_empty()).then(|| {
+        format!("the nodes of {:?} share their {}", cluster.prefix(), shared.join(" and "))
+    })
 }
 
 fn subject(pattern: &Pattern) -> String {

@@ -23,7 +23,24 @@ pub(crate) fn warnings(set: &RuleSet) -> Vec<String> {
         warnings.extend(found.map(|warning| format!("`{}` {warning}", rule.id)));
     }
     warnings.extend(on_overload(&set.overload));
+    if set.cluster.shares_any() && set.redis.is_none() {
+        warnings.push(
+            "`share` needs `redis` under [cluster], or $SENTINEL_REDIS_URL where it runs"
+                .to_owned(),
+        );
+    }
     warnings
+}
+
+/// What is not a mistake yet.
+pub(crate) fn notes(set: &RuleSet) -> impl Iterator<Item = String> {
+    let unnamed = set
+        .rules
+        .iter()
+        .filter(|rule| rule.is_enabled() && rule.is_cluster() && rule.name.is_none());
+    unnamed.map(|rule| {
+        format!("`{0}` has no name, so its budgets in Redis start again if it gets one, other than {0:?}, or its resource changes", rule.id)
+    })
 }
 
 fn on_overload(overload: &Overload) -> Vec<String> {

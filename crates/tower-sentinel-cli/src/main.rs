@@ -1,7 +1,8 @@
-//! `sentinelctl`: check tower-sentinel's rules, import Java Sentinel's, and replay traffic.
+//! `sentinelctl`: check tower-sentinel's rules, import Java Sentinel's, replay traffic, and manage a fleet.
 #![cfg_attr(not(test), warn(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
 
 mod explain;
+mod fleet;
 mod lint;
 mod replay;
 mod upgrade;
@@ -19,7 +20,7 @@ use tower_sentinel_core::rule::RuleFile;
 
 use crate::words::counted;
 
-/// Check tower-sentinel's rules, import Java Sentinel's, and replay traffic against them.
+/// Check tower-sentinel's rules, import Java Sentinel's, replay traffic, and manage a fleet.
 #[derive(Parser)]
 #[command(name = "sentinelctl", version)]
 struct Arguments {
@@ -38,6 +39,9 @@ enum Command {
         /// Our TOML or Sentinel's JSON
         #[arg(required = true)]
         files: Vec<PathBuf>,
+        /// The rules that these would replace, to be warned of budgets that would start again
+        #[arg(long, value_name = "FILE")]
+        against: Vec<PathBuf>,
     },
     /// Print Sentinel's JSON as our TOML, with notes on standard error
     Import {
@@ -54,6 +58,32 @@ enum Command {
     Replay(replay::Options),
     /// Print the JSON Schema of the rule file, for editors
     Schema,
+    /// Show what rule files would change in a fleet's shared rules, and put them in force
+    Push {
+        /// Our TOML or Sentinel's JSON. A [cluster] in it says where the fleet is, and is not pushed
+        #[arg(required = true)]
+        files: Vec<PathBuf>,
+        #[command(flatten)]
+        edit: fleet::rules::Edit,
+    },
+    /// Print a fleet's shared rules
+    Pull {
+        /// [default: the newest]
+        version: Option<u64>,
+        #[command(flatten)]
+        target: fleet::Target,
+    },
+    /// List the versions of a fleet's shared rules, and where they are in force
+    Versions(fleet::Target),
+    /// Put an earlier version in force again, as a new one
+    Rollback {
+        /// [default: the one before the newest]
+        version: Option<u64>,
+        #[command(flatten)]
+        edit: fleet::rules::Edit,
+    },
+    /// Read or change one key's budget under a cluster rule
+    Budget(fleet::budget::Options),
 }
 
 fn main() -> ExitCode {
@@ -86,11 +116,16 @@ fn run(Arguments { command, kind }: Arguments, output: &mut impl Write) -> anyho
         kind.into_iter().fold(Loader::offline(), Loader::sentinel_kind).files(files)
     };
     match command {
-        Command::Check { files } => {
+        Command::Check { files, against } => {
             let rules = load(&files)?;
             explain::all(rules.set()).iter().try_for_each(|line| writeln!(output, "{line}"))?;
             rules.notes().iter().try_for_each(|note| writeln!(output, "note: {note}"))?;
-            let warnings = lint::warnings(rules.set());
+            let mut warnings = lint::warnings(rules.set());
+            if against.is_empty() {
+                lint::notes(rules.set()).try_for_each(|note| writeln!(output, "note: {note}"))?;
+            } else {
+                warnings.extend(rules.restarts_from(&load(&against)?));
+            }
             warnings.iter().try_for_each(|warning| writeln!(output, "warning: {warning}"))?;
             writeln!(
                 output,
@@ -113,6 +148,17 @@ fn run(Arguments { command, kind }: Arguments, output: &mut impl Write) -> anyho
             output.write_all(text.as_bytes())?;
         }
         Command::Replay(options) => replay::run(&load(&options.rules)?, &options, output)?,
+        Command::Push { files, edit } => {
+            fleet::block_on(fleet::rules::push(&load(&files)?, &edit, output))?
+        }
+        Command::Pull { version, target } => {
+            fleet::block_on(fleet::rules::pull(version, &target, output))?
+        }
+        Command::Versions(target) => fleet::block_on(fleet::rules::versions(&target, output))?,
+        Command::Rollback { version, edit } => {
+            fleet::block_on(fleet::rules::roll_back(version, &edit, output))?
+        }
+        Command::Budget(options) => fleet::block_on(fleet::budget::run(&options, output))?,
         Command::Schema => writeln!(output, "{}", serde_json::to_string_pretty(&schema())?)?,
     }
     Ok(())

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use axum::extract::State;
 use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
 use tower_sentinel::Sentinel;
 
 use crate::editor::Editor;
@@ -24,4 +25,14 @@ impl Admin {
             false => Ok(()),
         }
     }
+}
+
+/// Reports, parsing and files would otherwise stall the requests that share the worker.
+pub(crate) async fn aside<R: IntoResponse>(
+    work: impl AsyncFnOnce() -> R + Send + 'static,
+) -> Response {
+    let runtime = tokio::runtime::Handle::current();
+    tokio::task::spawn_blocking(move || runtime.block_on(work()).into_response())
+        .await
+        .unwrap_or_else(|_| StatusCode::INTERNAL_SERVER_ERROR.into_response())
 }

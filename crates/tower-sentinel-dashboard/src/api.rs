@@ -3,22 +3,31 @@
 use std::sync::Arc;
 
 use axum::extract::{DefaultBodyLimit, Query, State};
-use axum::http::header::{CONTENT_TYPE, ETAG, IF_MATCH};
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use serde::{Deserialize, Serialize};
 use tower_sentinel::Sentinel;
-use tower_sentinel::stats::Stats;
+use tower_sentinel::stats::{NodeStats, Stats};
 
-use crate::admin::{Admin, Shared};
-use crate::budgets;
+use crate::admin::{Admin, Shared, aside};
 use crate::problem::Problem;
-use crate::secrets;
+use crate::{budgets, secrets, versions};
 
-pub(crate) const PATHS: [&str; 6] =
-    ["/api/stats", "/api/history", "/api/rules", "/api/rules/validate", "/api/budget", "/metrics"];
+pub(crate) const PATHS: [&str; 10] = [
+    "/api/stats",
+    "/api/history",
+    "/api/nodes",
+    "/api/rules",
+    "/api/rules/validate",
+    "/api/rules/rollback",
+    "/api/versions",
+    "/api/versions/difference",
+    "/api/budget",
+    "/metrics",
+];
 /// The largest rule file.
 const LARGEST_BODY: usize = 16 << 20;
 
@@ -26,8 +35,12 @@ pub(crate) fn routes<S>(admin: Arc<Admin>) -> Router<S> {
     let handlers = [
         get(stats),
         get(history),
-        get(read_rules).put(replace_rules),
-        post(validate_rules),
+        get(nodes),
+        get(versions::read).put(versions::replace),
+        post(versions::validate),
+        post(versions::roll_back),
+        get(versions::list),
+        get(versions::compare),
         get(budgets::read).post(budgets::change),
         get(metrics),
     ];
@@ -38,13 +51,6 @@ pub(crate) fn routes<S>(admin: Arc<Admin>) -> Router<S> {
     router.layer(DefaultBodyLimit::max(LARGEST_BODY)).with_state(admin)
 }
 
-/// Reports, parsing and files would otherwise stall the requests that share the worker.
-async fn aside<R: IntoResponse>(work: impl FnOnce() -> R + Send + 'static) -> Response {
-    tokio::task::spawn_blocking(|| work().into_response())
-        .await
-        .unwrap_or_else(|_| StatusCode::INTERNAL_SERVER_ERROR.into_response())
-}
-
 #[derive(Serialize)]
 struct Report {
     read_only: bool,
@@ -52,13 +58,25 @@ struct Report {
     stats: Stats,
 }
 
-async fn stats(State(admin): Shared) -> Response {
-    aside(move || {
-        let mut stats = admin.sentinel.stats();
+#[derive(Deserialize)]
+struct Whose {
+    node: Option<String>,
+}
+
+async fn stats(State(admin): Shared, Query(Whose { node }): Query<Whose>) -> Response {
+    aside(async move || {
+        let mut stats = match node.as_deref() {
+            None => admin.sentinel.stats(),
+            Some(node) => admin.sentinel.fleet_stats(Some(node).filter(|it| *it != "all")).await?,
+        };
         stats.reloads.error = stats.reloads.error.as_deref().map(secrets::hide);
-        Json(Report { read_only: admin.read_only, stats })
+        Ok::<_, Problem>(Json(Report { read_only: admin.read_only, stats }))
     })
     .await
+}
+
+async fn nodes(State(admin): Shared) -> Result<Json<Vec<NodeStats>>, Problem> {
+    Ok(Json(admin.sentinel.nodes().await?))
 }
 
 #[derive(Deserialize)]
@@ -78,36 +96,8 @@ async fn history(
 }
 
 async fn metrics(State(admin): Shared) -> Response {
-    aside(move || ([(CONTENT_TYPE, Sentinel::METRICS_CONTENT_TYPE)], admin.sentinel.metrics()))
-        .await
-}
-
-async fn read_rules(State(admin): Shared) -> Response {
-    aside(move || {
-        let (text, version) = admin.editor.read();
-        ([(ETAG, format!("\"{version}\""))], text)
-    })
-    .await
-}
-
-#[derive(Serialize)]
-struct Valid {
-    rules: usize,
-}
-
-async fn validate_rules(State(admin): Shared, text: String) -> Response {
-    aside(move || admin.editor.validate(&text).map(|rules| Json(Valid { rules }))).await
-}
-
-async fn replace_rules(State(admin): Shared, headers: HeaderMap, text: String) -> Response {
-    aside(move || {
-        admin.may_edit()?;
-        // A compressing proxy marks the tag as weak.
-        let tag = headers
-            .get(IF_MATCH)
-            .map(|tag| tag.to_str().unwrap_or_default().trim_start_matches("W/").trim_matches('"'));
-        let applied = admin.editor.apply(&text, tag.filter(|tag| *tag != "*"))?;
-        Ok::<_, Problem>(([(ETAG, format!("\"{}\"", applied.version))], Json(applied)))
+    aside(async move || {
+        ([(CONTENT_TYPE, Sentinel::METRICS_CONTENT_TYPE)], admin.sentinel.metrics())
     })
     .await
 }

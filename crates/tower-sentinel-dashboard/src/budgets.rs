@@ -53,6 +53,7 @@ impl From<BudgetError> for Problem {
     fn from(error: BudgetError) -> Self {
         let status = match error {
             BudgetError::UnknownRule(_) => StatusCode::NOT_FOUND,
+            BudgetError::Redis(_) => StatusCode::SERVICE_UNAVAILABLE,
             _ => StatusCode::UNPROCESSABLE_ENTITY,
         };
         Self::new(status, &error.to_string())
@@ -63,7 +64,7 @@ pub(crate) async fn read(
     State(admin): Shared,
     whose: Result<Query<Whose>, QueryRejection>,
 ) -> Result<Json<BudgetStats>, Problem> {
-    let Query(whose) = whose.map_err(|bad| Problem::new(bad.status(), &bad.body_text()))?;
+    let Query(whose) = whose?;
     Ok(Json(whose.budget(&admin)?.read().await?))
 }
 
@@ -71,7 +72,7 @@ pub(crate) async fn change(
     State(admin): Shared,
     order: Result<Json<Order>, JsonRejection>,
 ) -> Result<Response, Problem> {
-    let Json(order) = order.map_err(|bad| Problem::new(bad.status(), &bad.body_text()))?;
+    let Json(order) = order?;
     let budget = order.whose.budget(&admin)?;
     match order.action {
         Action::Read => budget.read().await.map(drop),

@@ -1,4 +1,4 @@
-//! Reading and replacing the rules as text, and saving them to the watched file.
+//! Reading and replacing the rules as text: the fleet's, or else this node's and its watched file.
 
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Write};
@@ -7,11 +7,11 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use axum::http::StatusCode;
 use serde::Serialize;
-use tower_sentinel::internal::Validated;
-use tower_sentinel::{Loader, Rules, Sentinel};
+use tower_sentinel::internal::{Validated, check_author};
+use tower_sentinel::{FleetError, Loader, Rules, Sentinel};
 
 use crate::problem::Problem;
-use crate::secrets;
+use crate::{difference, secrets};
 
 pub(crate) struct Editor {
     sentinel: Sentinel,
@@ -27,6 +27,15 @@ pub(crate) struct Applied {
     rules: usize,
     saved: bool,
     message: String,
+}
+
+/// What an edit would do.
+#[derive(Serialize)]
+pub(crate) struct Preview {
+    rules: usize,
+    /// The budgets that would start again.
+    restarts: Vec<String>,
+    difference: String,
 }
 
 impl Editor {
@@ -72,9 +81,27 @@ impl Editor {
     }
 
     /// The text with passwords hidden, and its version.
-    pub(crate) fn read(&self) -> (String, String) {
+    pub(crate) async fn read(&self) -> Result<(String, String), Problem> {
+        if self.sentinel.shares_rules() {
+            let (text, number) = self.read_shared().await?;
+            return Ok((text, number.to_string()));
+        }
         let text = self.current(self.lock().as_deref());
-        (secrets::hide(text.trim_start_matches('\u{feff}')), self.version(&text))
+        Ok((secrets::hide(text.trim_start_matches('\u{feff}')), self.version(&text)))
+    }
+
+    /// The newest version, though this node may be unable to load it. Without Redis, the one in force.
+    async fn read_shared(&self) -> Result<(String, u64), FleetError> {
+        let newest = self.sentinel.versions().await.and_then(|all| {
+            all.first()
+                .map(|it| it.number)
+                .ok_or_else(|| FleetError::Redis("Redis has no rules yet; try again".to_owned()))
+        });
+        match (newest, self.sentinel.stats().fleet.and_then(|fleet| fleet.version)) {
+            (Ok(number), _) => Ok((self.sentinel.version_text(number).await?, number)),
+            (Err(_), Some(number)) => Ok((self.sentinel.rules().to_toml(), number)),
+            (Err(error), None) => Err(error),
+        }
     }
 
     fn load(&self, edited: &str, current: &str) -> Result<(Rules, String), Problem> {
@@ -99,13 +126,48 @@ impl Editor {
         Ok((restored.ok_or_else(misplaced)?, text))
     }
 
-    /// Returns how many rules there would be.
-    pub(crate) fn validate(&self, edited: &str) -> Result<usize, Problem> {
-        let current = self.current(self.lock().as_deref());
-        self.load(edited, &current).map(|(rules, _)| rules.set().rules.len())
+    pub(crate) fn preview(&self, edited: &str) -> Result<Preview, Problem> {
+        let in_force = self.sentinel.rules();
+        let (rules, current) = if self.sentinel.shares_rules() {
+            (self.sentinel.load_edit(edited)?, in_force.to_toml())
+        } else {
+            let current = self.current(self.lock().as_deref());
+            (self.load(edited, &current)?.0, current)
+        };
+        Ok(Preview {
+            rules: rules.set().rules.len(),
+            restarts: rules.restarts_from(&in_force),
+            difference: difference::between(("now", &current), ("edited", edited)),
+        })
     }
 
-    pub(crate) fn apply(&self, edited: &str, based_on: Option<&str>) -> Result<Applied, Problem> {
+    pub(crate) async fn apply(
+        &self,
+        edited: &str,
+        author: &str,
+        based_on: Option<&str>,
+    ) -> Result<Applied, Problem> {
+        if !self.sentinel.shares_rules() {
+            check_author(author)?;
+            return self.apply_here(edited, author, based_on);
+        }
+        // A tag from before the rules were shared is no version's number.
+        let based_on = based_on.map(|tag| tag.parse().unwrap_or(u64::MAX));
+        let number = self.sentinel.publish(edited, author, based_on).await?.number;
+        Ok(Applied {
+            version: number.to_string(),
+            rules: self.sentinel.rules().set().rules.len(),
+            saved: true,
+            message: format!("Applied on all nodes, as version {number}."),
+        })
+    }
+
+    fn apply_here(
+        &self,
+        edited: &str,
+        author: &str,
+        based_on: Option<&str>,
+    ) -> Result<Applied, Problem> {
         let mut unsaved = self.lock();
         let current = self.current(unsaved.as_deref());
         if based_on.is_some_and(|version| version != self.version(&current)) {
@@ -121,7 +183,7 @@ impl Editor {
                 .map_err(|error| format!("the file cannot be written: {}", error.kind()))
         });
         *unsaved = written.is_err().then(|| version.clone());
-        self.sentinel.replace(rules)?;
+        self.sentinel.replace_as(rules, author)?;
         let message = written.as_ref().map_or_else(
             |why| format!("Applied, but not saved ({why}). A restart will undo it."),
             |()| "Applied and saved.".to_owned(),

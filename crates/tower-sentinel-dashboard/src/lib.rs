@@ -19,10 +19,12 @@ mod access;
 mod admin;
 mod api;
 mod budgets;
+mod difference;
 mod editor;
 mod page;
 mod problem;
 mod secrets;
+mod versions;
 
 use std::fmt;
 use std::sync::Arc;

@@ -1,10 +1,11 @@
 //! The API's error replies.
 
 use axum::Json;
+use axum::extract::rejection::{JsonRejection, QueryRejection};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
-use tower_sentinel::RulesError;
+use tower_sentinel::{FleetError, RulesError};
 
 use crate::secrets::{self, MovedPassword};
 
@@ -41,6 +42,30 @@ impl From<RulesError> for Problem {
             line,
             field,
         }
+    }
+}
+
+impl From<FleetError> for Problem {
+    fn from(error: FleetError) -> Self {
+        let status = match error {
+            FleetError::Rules(error) => return error.into(),
+            FleetError::Outdated(_) => StatusCode::PRECONDITION_FAILED,
+            FleetError::NotFound(_) => StatusCode::NOT_FOUND,
+            _ => StatusCode::SERVICE_UNAVAILABLE,
+        };
+        Self::new(status, &error.to_string())
+    }
+}
+
+impl From<QueryRejection> for Problem {
+    fn from(bad: QueryRejection) -> Self {
+        Self::new(bad.status(), &bad.body_text())
+    }
+}
+
+impl From<JsonRejection> for Problem {
+    fn from(bad: JsonRejection) -> Self {
+        Self::new(bad.status(), &bad.body_text())
     }
 }
 

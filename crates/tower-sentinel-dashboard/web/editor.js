@@ -81,8 +81,9 @@ function createEditor() {
 
   const validate = () =>
     exchange("/rules/validate", { method: "POST", body: body() }, (reply) => {
-      const { rules } = JSON.parse(reply);
-      say(`Valid: ${rules} ${rules === 1 ? "rule" : "rules"}.${isEdited() ? " Not yet applied." : ""}`, "good");
+      const { rules, restarts } = JSON.parse(reply);
+      const warning = restarts.length > 0 ? ` If you apply it, ${restarts.slice(0, 3).join("; ")}${restarts.length > 3 ? `; and so do ${restarts.length - 3} more` : ""}.` : "";
+      say(`Valid: ${rules} ${rules === 1 ? "rule" : "rules"}.${isEdited() ? " Not yet applied." : ""}${warning}`, warning ? "warn" : "good");
     });
 
   function apply() {

@@ -21,12 +21,13 @@ function drawAlerts(messages) {
   setChildren(byId("alerts"), messages.map((message) => element("p", {}, message)));
 }
 
-function alertsOf({ rules, reloads, cluster }) {
+function alertsOf({ rules, reloads, cluster, fleet }) {
   const blind = rules.filter((rule) => rule.missing_address).map((rule) => rule.id);
   const proxied = rules.filter((rule) => rule.untrusted_proxy).map((rule) => rule.id);
   return [
     reloads.error && `New rules could not be loaded, and the old ones are in force. ${reloads.error}`,
-    cluster?.connected === false && "Redis cannot be reached. Cluster rules follow on_outage until it is back.",
+    cluster?.error && `Redis cannot be reached. Cluster rules follow on_outage until it is back. ${cluster.error}`,
+    fleet?.error && !reloads.error && `This node is out of step with its fleet. ${fleet.error}`,
     blind.length > 0 &&
       `Requests carry no client address, so these rules answer them with 500: ${blind.slice(0, 5).join(", ")}. ` +
         "In axum, serve app.into_make_service_with_connect_info::<SocketAddr>().",

@@ -12,8 +12,10 @@ mod job;
 mod link;
 mod router;
 mod server;
+mod store;
 mod tls;
 mod topology;
 
 pub use check::check;
 pub use link::{connect, visit};
+pub use store::{Publication, Report, Store};

@@ -88,11 +88,14 @@ async fn beat(mut client: Client, key: &str, node: Option<&str>, events: &LinkEv
             Ok(nodes) => {
                 if joined.is_none() {
                     known_before = events.status().nodes();
-                    warn_of_eviction(&client, key, events).await;
                 }
+                let is_new = joined.is_none();
                 let is_early =
                     joined.get_or_insert_with(Instant::now).elapsed() < ALL_REJOIN_WITHIN;
                 events.set_nodes(if is_early { nodes.max(known_before) } else { nodes });
+                if is_new {
+                    warn_of_eviction(&client, key, events).await;
+                }
             }
             Err(Failure::Rejected(error)) => events.report(&error),
             Err(Failure::Unreachable | Failure::Backlog) => joined = None,

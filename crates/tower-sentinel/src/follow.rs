@@ -40,8 +40,9 @@ impl Sentinel {
 
     fn take_news(&self, news: Result<Rules, RulesError>) -> Result<(), RulesError> {
         let rules = news.inspect_err(|error| self.0.engine.reload_failed(&error.to_string()))?;
-        if rules.to_toml() != self.rules().to_toml() {
-            return self.replace(rules);
+        if rules.to_toml() != self.own_rules().to_toml() {
+            let author = if self.watched_files().is_empty() { "source" } else { "file" };
+            return self.replace_as(rules, author);
         }
         self.0.engine.reload_recovered();
         Ok(())

@@ -2,11 +2,14 @@
 
 use std::fmt;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 
+use tower_sentinel_core::rule::Version;
 use tower_sentinel_core::stats::{Second, Stats};
 use tower_sentinel_core::{Clock, Engine, Event, Listener};
 
+use crate::fleet_error::FleetError;
+use crate::history::History;
 use crate::hooks::Hooks;
 use crate::log::Log;
 use crate::peers::Peers;
@@ -45,7 +48,9 @@ pub(crate) struct Shared {
     #[cfg(feature = "overload")]
     pub(crate) probes: crate::probes::Probes,
     /// Also held while rules are replaced, so that it always agrees with the engine.
-    in_force: Mutex<Rules>,
+    in_force: Mutex<(Rules, History)>,
+    #[cfg(feature = "redis")]
+    pub(crate) membership: Arc<crate::fleet::Membership>,
     pub(crate) watched: OnceLock<Vec<PathBuf>>,
 }
 
@@ -55,15 +60,45 @@ impl Sentinel {
         let log = Log::default();
         let log: Listener = Arc::new(move |event, now| log.write(event, now));
         let engine = Engine::new(Arc::clone(&rules.set), clock, CONNECTOR, Some(log));
-        Self(Arc::new(Shared {
+        let mut history = History::default();
+        history.record(rules.text(), "start");
+        let sentinel = Self(Arc::new(Shared {
             #[cfg(feature = "overload")]
             probes: crate::probes::Probes::new(engine.pressure(), &rules.set.overload),
             engine,
             peers: Peers::default(),
             hooks,
-            in_force: Mutex::new(rules),
+            in_force: Mutex::new((rules, history)),
+            #[cfg(feature = "redis")]
+            membership: crate::fleet::Membership::new(),
             watched: OnceLock::new(),
-        }))
+        }));
+        sentinel.set_own(&sentinel.rules());
+        sentinel
+    }
+
+    pub(crate) fn in_force(&self) -> MutexGuard<'_, (Rules, History)> {
+        self.0.in_force.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// See `Membership::set_own`.
+    #[cfg(feature = "redis")]
+    pub(crate) fn set_own(&self, rules: &Rules) -> Option<(u64, bool)> {
+        let weak = self.downgrade();
+        self.0.membership.set_own(rules, move || weak.upgrade().map(Sentinel))
+    }
+
+    #[cfg(not(feature = "redis"))]
+    pub(crate) fn set_own(&self, _: &Rules) -> Option<(u64, bool)> {
+        None
+    }
+
+    /// The rules of the node's own file or code, though shared ones may be in force.
+    pub(crate) fn own_rules(&self) -> Rules {
+        #[cfg(feature = "redis")]
+        return self.0.membership.own_rules();
+        #[cfg(not(feature = "redis"))]
+        self.rules()
     }
 
     /// Replaces the rules at once, without holding up requests. What was spent stays spent, and
@@ -73,22 +108,54 @@ impl Sentinel {
     ///
     /// If they add a rule that needs the client's address, and no request so far has had one. The
     /// old rules stay, and that is reported like any failed reload.
+    ///
+    /// Also if the node shares its rules and these differ from the fleet's, which stay in force:
+    /// [`publish`](Self::publish) changes those. Their `[cluster]` is taken all the same.
     pub fn replace(&self, rules: Rules) -> Result<(), RulesError> {
-        let mut in_force = self.0.in_force.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Err(error) = self.check(&rules) {
-            drop(in_force);
-            self.0.engine.reload_failed(&error.to_string());
-            return Err(error);
+        self.replace_as(rules, "program")
+    }
+
+    /// Like [`replace`](Self::replace), with the author of the new version.
+    #[doc(hidden)]
+    pub fn replace_as(&self, rules: Rules, author: &str) -> Result<(), RulesError> {
+        self.check(&rules).inspect_err(|error| self.0.engine.reload_failed(&error.to_string()))?;
+        let Some((number, is_alike)) = self.set_own(&rules) else {
+            return self.put_in_force(rules, Some(author), None).map(drop).map_err(RulesError::new);
+        };
+        drop(self.0.hooks.add_extractors(&rules.loader));
+        if is_alike {
+            self.0.engine.reload_recovered();
+            return Ok(());
         }
+        let error = RulesError::new(format_args!(
+            "the rules are shared, and version {number} stays in force; publish these with `sentinelctl push` or the dashboard"
+        ));
+        self.0.engine.reload_failed(&error.to_string());
+        Err(error)
+    }
+
+    /// With an author they are the node's next version, which is returned.
+    pub(crate) fn put_in_force(
+        &self,
+        rules: Rules,
+        author: Option<&str>,
+        based_on: Option<u64>,
+    ) -> Result<Option<Version>, FleetError> {
+        let (text, mut in_force) = (author.map(|_| rules.text()), self.in_force());
+        let newest = in_force.1.newest().map(|(version, _)| version);
+        if based_on.is_some_and(|number| newest.is_none_or(|newest| newest.number != number)) {
+            return Err(FleetError::Outdated(newest.cloned()));
+        }
+        let version = text.zip(author).map(|(text, author)| in_force.1.record(text, author));
         let extractors = self.0.hooks.add_extractors(&rules.loader);
         self.0.engine.replace_and_then(Arc::clone(&rules.set), || {
             #[cfg(feature = "overload")]
             self.0.probes.configure(&rules.set.overload);
             // These hold the user's closures, so they are dropped after the lock.
-            let _old = (extractors, std::mem::replace(&mut *in_force, rules));
+            let _old = (extractors, std::mem::replace(&mut in_force.0, rules));
             drop(in_force);
         });
-        Ok(())
+        Ok(version)
     }
 
     /// Whether [`replace`](Self::replace) would take these rules. It changes nothing.
@@ -98,7 +165,7 @@ impl Sentinel {
 
     /// The rules in force.
     pub fn rules(&self) -> Rules {
-        self.0.in_force.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.in_force().0.clone()
     }
 
     /// A loader that knows the extractors that this layer has been given.
@@ -108,7 +175,13 @@ impl Sentinel {
 
     /// Everything that has been measured.
     pub fn stats(&self) -> Stats {
-        self.0.engine.stats()
+        #[cfg_attr(not(feature = "redis"), expect(unused_mut))]
+        let mut stats = self.0.engine.stats();
+        #[cfg(feature = "redis")]
+        {
+            stats.fleet = self.0.membership.standing();
+        }
+        stats
     }
 
     /// The seconds of the last minute in which a resource saw traffic, oldest first.
@@ -138,6 +211,31 @@ impl Sentinel {
 
     pub(crate) fn downgrade(&self) -> Weak<Shared> {
         Arc::downgrade(&self.0)
+    }
+}
+
+#[cfg(feature = "redis")]
+impl crate::fleet::Node for Sentinel {
+    fn loader(&self) -> Loader {
+        self.loader()
+    }
+
+    fn rules(&self) -> Rules {
+        self.rules()
+    }
+
+    fn stats(&self) -> Stats {
+        self.stats()
+    }
+
+    fn enforce(&self, rules: Result<Rules, RulesError>) -> Result<(), RulesError> {
+        let rules = rules.and_then(|rules| self.check(&rules).map(|()| rules));
+        let rules = rules.inspect_err(|error| self.0.engine.reload_failed(&error.to_string()))?;
+        self.put_in_force(rules, None, None).map(drop).map_err(RulesError::new)
+    }
+
+    fn tell(&self, problem: Option<&str>) {
+        self.0.engine.emit_fleet(problem);
     }
 }
 

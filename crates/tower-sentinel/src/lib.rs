@@ -36,7 +36,7 @@
 //! | `tonic` | | the peer's address from tonic |
 //! | `sentinel-json` | | Java Sentinel's rule files |
 //! | `prometheus` | | `Sentinel::metrics` |
-//! | `redis` | | rules with `cluster = true` |
+//! | `redis` | | rules with `cluster = true`, and shared rules and statistics |
 //! | `reqwest` | | the layer as middleware for reqwest |
 //! | `retry` | | `Sentinel::retry_budget`, for `tower::retry` |
 #![cfg_attr(not(test), warn(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
@@ -50,10 +50,14 @@ mod client;
 mod current_entry;
 mod enter;
 mod exchange;
+#[cfg(feature = "redis")]
+mod fleet;
+mod fleet_error;
 mod follow;
 mod future;
 mod grpc;
 mod handle;
+mod history;
 mod hooks;
 mod layer;
 mod log;
@@ -69,6 +73,7 @@ mod retry_after;
 mod rules;
 mod service;
 mod upgrade;
+mod versions;
 mod view;
 
 pub use body::ResponseBody;
@@ -78,6 +83,7 @@ pub use builder::LayerBuilder;
 pub use client::retry::{BudgetedPolicy, RetryBudget};
 pub use current_entry::CurrentEntry;
 pub use enter::{Enter, Entry};
+pub use fleet_error::FleetError;
 pub use follow::FirstLoad;
 pub use future::ResponseFuture;
 pub use handle::Sentinel;
@@ -88,6 +94,7 @@ pub use manual_clock::ManualClock;
 pub use rules::import::SentinelKind;
 pub use rules::{Loader, RuleSource, Rules, RulesBuilder, RulesError};
 pub use service::SentinelService;
+pub use tower_sentinel_core::rule::Version;
 pub use tower_sentinel_core::{
     Balance, BreakerState, BudgetChange, BudgetError, Clock, Event, Reason, Refusal,
 };
@@ -112,6 +119,9 @@ pub mod stats {
 /// For this project's other crates. No part of the public interface.
 #[doc(hidden)]
 pub mod internal {
+    #[cfg(feature = "redis")]
+    pub use crate::fleet::{Fleet, without_cluster};
+    pub use crate::fleet_error::check_author;
     pub use crate::request::call_of;
     pub use crate::rules::Validated;
     #[cfg(feature = "sentinel-json")]

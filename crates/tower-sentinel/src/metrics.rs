@@ -110,7 +110,7 @@ const RULES: [Metric<RuleStats>; 13] = [
     }),
 ];
 
-const ENGINE: [Metric<Stats>; 15] = [
+const ENGINE: [Metric<Stats>; 18] = [
     ("sentinel_reloads", "Times that new rules took effect.", Counter, |it| {
         count(it.reloads.applied)
     }),
@@ -167,6 +167,15 @@ const ENGINE: [Metric<Stats>; 15] = [
         Counter,
         |it| count(it.cluster.as_ref()?.rejections),
     ),
+    ("sentinel_fleet_version", "The shared version of the rules that is in force.", Gauge, |it| {
+        count(it.fleet.as_ref()?.version?)
+    }),
+    ("sentinel_fleet_file_differs", "1 if the node's own rules differ from it.", Gauge, |it| {
+        Some(flag(it.fleet.as_ref()?.file_differs))
+    }),
+    ("sentinel_fleet_failing", "1 if it cannot load or reach what is shared.", Gauge, |it| {
+        Some(flag(it.fleet.as_ref()?.error.is_some()))
+    }),
 ];
 
 impl Collector for Sentinel {

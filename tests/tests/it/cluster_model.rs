@@ -90,7 +90,7 @@ struct Run<'a> {
 impl Run<'_> {
     /// The rule, and the last steps.
     fn story(&self) -> String {
-        let recent = &self.history[self.history.len().saturating_sub(25).max(1)..];
+        let recent = &self.history[self.history.len().saturating_sub(50).max(1)..];
         format!("{}\n...\n{}", self.history[0], recent.join("\n"))
     }
 
@@ -114,7 +114,10 @@ impl Run<'_> {
         let enter =
             async |on: &Sentinel| on.enter("job").arg(&*self.key).arg(plan).cost(cost).await;
         match (enter(&self.local).await, enter(&self.nodes[node]).await) {
-            (Ok(local), Ok(cluster)) => self.open.push(([local, cluster], node, self.now)),
+            (Ok(local), Ok(cluster)) => {
+                self.history.push("  and passes".to_owned());
+                self.open.push(([local, cluster], node, self.now));
+            }
             (Err(local), Err(cluster)) if same_refusal(&local, &cluster) => {}
             (local, cluster) => panic!("{local:?}\n{cluster:?}\n{}", self.story()),
         }

@@ -10,15 +10,15 @@ use tower_sentinel_tests::*;
 const RULES: &str =
     "# kept\n[[rule]]\nresource = '*'\nkey = 'header:x-key'\nwindow = { rate = '1/min' }\n";
 
-fn admin(target: &str) -> Builder {
+pub fn admin(target: &str) -> Builder {
     request(&target.replacen('/', "/sentinel/", 1)).header("authorization", "Bearer secret")
 }
 
-fn dashboard(layer: &SentinelLayer) -> Dashboard {
+pub fn dashboard(layer: &SentinelLayer) -> Dashboard {
     Dashboard::with_token(layer.handle(), "secret\n").unwrap()
 }
 
-async fn serve(layer: &SentinelLayer, dashboard: Dashboard) -> Site {
+pub async fn serve(layer: &SentinelLayer, dashboard: Dashboard) -> Site {
     Site::serve(
         anything()
             .nest("/sentinel", dashboard.nested_at("/sentinel").unwrap())
@@ -28,7 +28,7 @@ async fn serve(layer: &SentinelLayer, dashboard: Dashboard) -> Site {
     .await
 }
 
-async fn json(site: &Site, request: Builder, body: &str) -> (u16, Value) {
+pub async fn json(site: &Site, request: Builder, body: &str) -> (u16, Value) {
     let response = site.send(request, body).await;
     (response.status().as_u16(), serde_json::from_str(response.body()).unwrap())
 }
@@ -44,6 +44,10 @@ async fn everything_but_the_page_needs_the_token() {
         "/api/rules",
         "PUT /api/rules",
         "POST /api/rules/validate",
+        "POST /api/rules/rollback",
+        "/api/versions",
+        "/api/versions/difference?from=1&to=1",
+        "/api/nodes",
         "/api/budget?rule=a",
         "POST /api/budget",
         "/metrics",

@@ -131,6 +131,7 @@ impl Engine {
             rules: rules.iter().map(|rule| report::of_rule(rule, &overload, now)).collect(),
             reloads: self.admin.lock().reloads.clone(),
             overload,
+            fleet: None,
             cluster: self.common.uplink.is_open().then(|| self.common.uplink.status.report()),
         }
     }

@@ -17,6 +17,7 @@ mod set;
 mod settings;
 mod settling;
 mod validate;
+mod version;
 
 pub use audience::{Origins, TrustedProxies};
 pub(crate) use conditions::Condition;
@@ -35,6 +36,7 @@ pub use set::{MAX_RULES, RuleSet};
 pub use settings::{Cluster, Http, OnOutage, Overload, RedisUrls, Shared, Statistics};
 pub use settling::{Answer, Answers, Reply, Settle};
 pub use validate::ValidRule;
+pub use version::{KEPT_VERSIONS, Version};
 
 pub use crate::address::Network;
 pub use crate::strategy::warm_up::WarmUp;

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::Duration;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::sync::AtomicU64;
 use crate::time::Nanos;
@@ -107,7 +107,7 @@ pub(crate) struct Totals {
 }
 
 /// How many calls had each fate.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Counts {
     /// Forwarded, at once or after a wait.
@@ -125,6 +125,17 @@ pub struct Counts {
 }
 
 impl Counts {
+    pub(super) fn plus(self, other: Self) -> Self {
+        Self {
+            passed: self.passed.saturating_add(other.passed),
+            queued: self.queued.saturating_add(other.queued),
+            refused: self.refused.saturating_add(other.refused),
+            succeeded: self.succeeded.saturating_add(other.succeeded),
+            failed: self.failed.saturating_add(other.failed),
+            cancelled: self.cancelled.saturating_add(other.cancelled),
+        }
+    }
+
     pub(super) fn minus(self, earlier: Self) -> Self {
         Self {
             passed: self.passed - earlier.passed,

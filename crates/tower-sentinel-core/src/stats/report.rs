@@ -4,17 +4,19 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::counters::{Counts, Histogram};
+use super::milliseconds;
+use crate::strategy::Strategy;
 use crate::time::Nanos;
 
-fn milliseconds<S: Serializer>(time: &Option<Duration>, serializer: S) -> Result<S::Ok, S::Error> {
-    time.map(|time| time.as_micros() as f64 / 1000.0).serialize(serializer)
-}
+/// Named, so that serde does not try to borrow it.
+type StrategyName = &'static str;
 
-fn always_milliseconds<S: Serializer>(time: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
-    milliseconds(&Some(*time), serializer)
+fn strategy_name<'de, D: Deserializer<'de>>(from: D) -> Result<StrategyName, D::Error> {
+    let name = <&str>::deserialize(from)?;
+    Ok(Strategy::NAMES.iter().find(|known| **known == name).unwrap_or(&"overload"))
 }
 
 /// Everything that the engine has measured, at one moment.
@@ -33,6 +35,8 @@ pub struct Stats {
     pub overload: OverloadStats,
     /// The connection to Redis, if a rule needs one.
     pub cluster: Option<ClusterStats>,
+    /// The node's place in its fleet, if it shares rules or statistics.
+    pub fleet: Option<FleetStats>,
 }
 
 impl Stats {
@@ -58,7 +62,7 @@ pub struct ResourceStats {
     /// In the sliding window.
     pub window: Counts,
     /// The mean time to the response's head, in the sliding window.
-    #[serde(rename = "mean_latency_ms", serialize_with = "milliseconds")]
+    #[serde(rename = "mean_latency_ms", with = "milliseconds::optional")]
     pub mean_latency: Option<Duration>,
     /// The last whole second, if it saw traffic.
     pub last_second: Option<Second>,
@@ -79,23 +83,24 @@ pub struct Second {
     #[serde(flatten)]
     pub counts: Counts,
     /// The median latency.
-    #[serde(rename = "p50_ms", serialize_with = "milliseconds")]
+    #[serde(rename = "p50_ms", with = "milliseconds::optional")]
     pub p50: Option<Duration>,
     /// The 99th percentile of latency.
-    #[serde(rename = "p99_ms", serialize_with = "milliseconds")]
+    #[serde(rename = "p99_ms", with = "milliseconds::optional")]
     pub p99: Option<Duration>,
     #[serde(skip)]
     pub(super) slowest: Option<Nanos>,
 }
 
 /// One rule's figures. They last as long as the rule keeps its identity.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct RuleStats {
     /// Its name, or else its description.
     pub id: Arc<str>,
     /// Its strategy's field, such as `window`, or `overload` for a gate.
-    pub strategy: &'static str,
+    #[serde(deserialize_with = "strategy_name")]
+    pub strategy: StrategyName,
     /// Whether it is in force.
     pub enabled: bool,
     /// Whether it only watches.
@@ -141,7 +146,7 @@ pub struct RuleStats {
 }
 
 /// A key that is often refused.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct KeyStats {
     /// Its text, shortened.
@@ -151,13 +156,13 @@ pub struct KeyStats {
 }
 
 /// A key that is banned.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct BanStats {
     /// Its text, shortened, and masked if it may be a secret.
     pub key: String,
     /// Until the ban ends.
-    #[serde(rename = "time_left_ms", serialize_with = "always_milliseconds")]
+    #[serde(rename = "time_left_ms", with = "milliseconds")]
     pub time_left: Duration,
 }
 
@@ -170,19 +175,19 @@ pub struct BudgetStats {
     /// What calls may still take: nothing during a ban, and more than the limit after a grant.
     pub remaining: u64,
     /// The time until more is available.
-    #[serde(rename = "reset_ms", serialize_with = "always_milliseconds")]
+    #[serde(rename = "reset_ms", with = "milliseconds")]
     pub reset: Duration,
     /// What calls have cost beyond the budget, which later periods pay.
     pub debt: u64,
     /// Until its ban ends, if it has one.
-    #[serde(rename = "ban_ms", serialize_with = "milliseconds")]
+    #[serde(rename = "ban_ms", with = "milliseconds::optional")]
     pub ban: Option<Duration>,
     /// The plan that these figures are for; `None` for the rule's own limit.
     pub plan: Option<String>,
 }
 
 /// How replacing the rules has gone.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ReloadStats {
     /// How often new rules took effect.
@@ -194,14 +199,14 @@ pub struct ReloadStats {
 }
 
 /// What overload protection sees. A signal that `[overload]` does not need is `None`.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct OverloadStats {
     /// How long a new task waits, on the slowest runtime.
-    #[serde(rename = "scheduler_delay_ms", serialize_with = "milliseconds")]
+    #[serde(rename = "scheduler_delay_ms", with = "milliseconds::optional")]
     pub scheduler_delay: Option<Duration>,
     /// The delay past which the scheduler's gate sheds, while it is armed.
-    #[serde(rename = "scheduler_limit_ms", serialize_with = "milliseconds")]
+    #[serde(rename = "scheduler_limit_ms", with = "milliseconds::optional")]
     pub scheduler_limit: Option<Duration>,
     /// The downstream gate's limit, while it has one.
     pub downstream: Option<DownstreamStats>,
@@ -212,7 +217,7 @@ pub struct OverloadStats {
 }
 
 /// The limit on calls that their route's window has no room for.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct DownstreamStats {
     /// What showed that there is a queue.
@@ -222,14 +227,14 @@ pub struct DownstreamStats {
     /// How many are.
     pub in_flight: u64,
     /// How long those that were served have lately taken, if any were.
-    #[serde(rename = "latency_ms", serialize_with = "milliseconds")]
+    #[serde(rename = "latency_ms", with = "milliseconds::optional")]
     pub latency: Option<Duration>,
     /// How many times longer than usual that is, if their usual time is known.
     pub slowdown: Option<f64>,
 }
 
 /// How a queue was told from a dependency that is merely slow.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum QueueSign {
@@ -260,7 +265,7 @@ impl fmt::Display for DownstreamStats {
 }
 
 /// The connection to Redis.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ClusterStats {
     /// Whether Redis answers, and on a Redis Cluster all of its masters.
@@ -281,4 +286,45 @@ pub struct ClusterStats {
     pub rejections: u64,
     /// The last such error, or another problem of a Redis that answers.
     pub problem: Option<String>,
+}
+
+/// How a node stands with its fleet.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct FleetStats {
+    /// Tells it from all other nodes, until it restarts.
+    pub id: String,
+    /// `$SENTINEL_NODE`, or else its host's name and its process's number.
+    pub name: String,
+    /// Whether it follows the shared rules.
+    pub shares_rules: bool,
+    /// Whether it publishes its statistics.
+    pub shares_statistics: bool,
+    /// The shared version that is in force; `None` while its own file is.
+    pub version: Option<u64>,
+    /// Whether its own file says something else than that version.
+    pub file_differs: bool,
+    /// Why it cannot load the newest version, or cannot reach Redis.
+    pub error: Option<String>,
+}
+
+/// A node, as its fleet sees it.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct NodeStats {
+    /// What it last said of itself.
+    #[serde(flatten)]
+    pub said: FleetStats,
+    /// How long ago that was.
+    #[serde(rename = "silent_ms", with = "milliseconds")]
+    pub silent_for: Duration,
+    /// It has been silent for so long that it no longer counts.
+    pub stale: bool,
+}
+
+impl NodeStats {
+    #[doc(hidden)]
+    pub fn new(said: FleetStats, silent_for: Duration) -> Self {
+        Self { said, silent_for, stale: silent_for > Duration::from_millis(3500) }
+    }
 }

@@ -43,7 +43,7 @@ end
 if ask ~= NOTHING then last_plan = plan end
 
 local remaining, debt = max(fits, 0), snapshot()
-local count, stored_owed = is_changed and cmsgpack.pack(state), owed
+local count, stored_owed = (is_changed or owed > 0) and cmsgpack.pack(state), owed
 local wait, reset, matters_for = forecast(least, remaining + 1)
 local can_fit = size > 0 and least <= size
 if not can_fit then wait = 0 end
@@ -62,16 +62,19 @@ local function write(key, value, lasts)
   if outcome.err and (granted >= 0 or parcel) then error(outcome) end
 end
 
-if count and not only_reads then write(KEYS[1], count, matters_for) end
-if only_reads then
-  -- Nothing is written.
-elseif stored_owed ~= 0 or told > now or reserved > 0 or last_plan ~= 0 then
-  local account = cmsgpack.pack({ stored_owed, banned_until, told, reserved, reserved_until, last_plan })
-  if count or account ~= stored_account then
-    write(KEYS[2], account, max(matters_for, told - now, reserved > 0 and reserved_until - now or 0))
+if not only_reads then
+  local account = (stored_owed ~= 0 or told > now or reserved > 0 or last_plan ~= 0)
+    and cmsgpack.pack({ stored_owed, banned_until, told, reserved, reserved_until, last_plan })
+  if is_changed or account ~= stored_account then
+    local lasts = max(matters_for, told - now, reserved > 0 and reserved_until - now or 0)
+    -- The count says when a debt was paid, so it must last as long as the account that has the debt.
+    if count then write(KEYS[1], count, stored_owed > 0 and lasts or matters_for) end
+    if account then
+      write(KEYS[2], account, lasts)
+    elseif stored_account then
+      redis.call('DEL', KEYS[2])
+    end
   end
-elseif stored_account then
-  redis.call('DEL', KEYS[2])
 end
 if parcel then write(KEYS[3], string.format('%d', parcel), RECEIPT_LASTS) end
 

@@ -6,7 +6,7 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use tower_sentinel_core::rule::{Invalid, RedisUrls, RuleFile, RuleSet};
+use tower_sentinel_core::rule::{Cluster, Invalid, RedisUrls, RuleFile, RuleSet};
 
 use super::draft::Draft;
 use super::needs;
@@ -39,6 +39,8 @@ pub struct Loader {
     keys: BTreeMap<String, Extractor>,
     costs: BTreeMap<String, CostExtractor>,
     offline: bool,
+    /// For a text that must have none of its own.
+    cluster: Option<Cluster>,
     #[cfg(feature = "sentinel-json")]
     kind: Option<super::import::SentinelKind>,
 }
@@ -85,6 +87,13 @@ impl Loader {
     /// Like [`Rules::from_toml`].
     pub fn toml(&self, text: &str) -> Result<Rules, RulesError> {
         self.load(vec![Source::from_text(text, Format::Toml)?])
+    }
+
+    /// Reads a fleet's text, with a node's own `[cluster]`.
+    #[doc(hidden)]
+    pub fn shared_toml(&self, text: &str, cluster: &Cluster) -> Result<Rules, RulesError> {
+        let rules = Self { cluster: Some(cluster.clone()), ..self.clone() }.toml(text)?;
+        Ok(Rules { loader: self.clone(), ..rules })
     }
 
     /// Reads Java Sentinel's JSON.
@@ -153,7 +162,11 @@ impl Loader {
         Ok((self.check(file).map_err(|invalid| draft.locate(&invalid))?, draft))
     }
 
-    fn check(&self, file: RuleFile) -> Result<RuleSet, Invalid> {
+    fn check(&self, mut file: RuleFile) -> Result<RuleSet, Invalid> {
+        if self.cluster.as_ref().is_some_and(|own| file.cluster.replace(own.clone()).is_some()) {
+            let problem = "is no part of the shared rules; each node has it in its own file";
+            return Err(Invalid::new("cluster", problem));
+        }
         let url =
             std::env::var("SENTINEL_REDIS_URL").ok().as_deref().and_then(RedisUrls::from_list);
         if self.offline {
@@ -161,8 +174,7 @@ impl Loader {
         }
         needs::check_sections(&file)?;
         let set = RuleSet::new(file, url.as_ref())?;
-        let keys = Vec::from_iter(self.keys.keys().map(String::as_str));
-        let costs = Vec::from_iter(self.costs.keys().map(String::as_str));
+        let (keys, costs) = self.names();
         needs::check_rules(&set, &keys, &costs)?;
         Ok(set)
     }
@@ -185,6 +197,11 @@ impl Loader {
             _ => None,
         };
         Ok(Rules { set: Arc::new(set), loader: self.clone(), text, notes: draft.notes.into() })
+    }
+
+    /// The names of its key and cost extractors.
+    pub(crate) fn names(&self) -> (Vec<String>, Vec<String>) {
+        (self.keys.keys().cloned().collect(), self.costs.keys().cloned().collect())
     }
 
     /// This one's extractors, replaced by `newer`'s where both have one.

@@ -73,6 +73,25 @@ impl Rules {
         self.text.as_deref().map_or_else(|| toml_text::write(&self.set.to_file()), str::to_owned)
     }
 
+    /// In words: the budgets of `old` that would start again if these rules replaced them, such as
+    /// those of a rule that is given a `name`.
+    pub fn restarts_from(&self, old: &Self) -> Vec<String> {
+        self.set.restarts_from(&old.set)
+    }
+
+    pub(crate) fn text(&self) -> Arc<str> {
+        self.text.clone().unwrap_or_else(|| self.to_toml().into())
+    }
+
+    /// Whether a program with extractors of these names could load them.
+    #[cfg(feature = "redis")]
+    pub(crate) fn check_extractors(&self, keys: &[String], costs: &[String]) -> Result<(), String> {
+        needs::check_rules(&self.set, keys, costs).map_err(|invalid| match invalid.rule {
+            Some(place) => format!("rule {}: {invalid}", place + 1),
+            None => invalid.to_string(),
+        })
+    }
+
     /// Where rules from Sentinel's JSON will behave differently, or look like mistakes.
     pub fn notes(&self) -> &[String] {
         &self.notes

@@ -22,13 +22,13 @@ pub(super) fn check_sections(file: &RuleFile) -> Result<(), Invalid> {
 }
 
 /// `keys` and `costs` are the names of the extractors.
-pub(super) fn check_rules(set: &RuleSet, keys: &[&str], costs: &[&str]) -> Result<(), Invalid> {
+pub(super) fn check_rules(set: &RuleSet, keys: &[String], costs: &[String]) -> Result<(), Invalid> {
     let registered = |field: &str, name: &str| {
         let (known, method) = if field == "cost" { (costs, "cost") } else { (keys, "key") };
-        if known.contains(&name) {
+        if known.iter().any(|known| known == name) {
             return Ok(());
         }
-        let hint = hint(name, known.iter().copied());
+        let hint = hint(name, known.iter().map(String::as_str));
         let fix = format!("register it with `Loader::{method}` before loading{hint}");
         Err(Invalid::new(field, format_args!("no extractor is called {name:?}; {fix}")))
     };

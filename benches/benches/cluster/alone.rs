@@ -17,20 +17,8 @@ const FIXED_WINDOW: &str = "local n = redis.call('INCR', KEYS[1]) if n == 1 then
 /// Makes ten decisions each millisecond, and prints their cost to the node and to Redis.
 async fn measure(name: &str, redis: &RedisServer, mut decide: impl AsyncFnMut(u32)) {
     redis.run::<()>("CONFIG RESETSTAT");
-    let cpu = || {
-        redis
-            .run::<String>("INFO cpu")
-            .lines()
-            .filter_map(|line| {
-                line.strip_prefix("used_cpu_sys:")
-                    .or(line.strip_prefix("used_cpu_user:"))?
-                    .parse::<f64>()
-                    .ok()
-            })
-            .sum::<f64>()
-    };
     let (mut ticks, mut times, cpu_before) =
-        (tokio::time::interval(Duration::from_millis(1)), Vec::new(), cpu());
+        (tokio::time::interval(Duration::from_millis(1)), Vec::new(), redis.cpu());
     for number in 0..10_000 * SECONDS {
         if number % 10 == 0 {
             ticks.tick().await;
@@ -45,7 +33,7 @@ async fn measure(name: &str, redis: &RedisServer, mut decide: impl AsyncFnMut(u3
         "| {name} | {mean:.2} | {:.1} | {:.1} | {:.0} |",
         quantile(&times, 0.99),
         times.len() as f64 / calls,
-        (cpu() - cpu_before) * 1e6 / calls
+        (redis.cpu() - cpu_before) * 1e6 / calls
     );
 }
 
@@ -81,7 +69,7 @@ async fn measure_flood(name: &str, strategy: &str, urls: [String; 3], rates: [u3
     println!("| {name} | {:.0} |", admitted as f64 / FLOOD.as_secs_f64());
 }
 
-async fn measure_floods() {
+pub async fn floods() {
     const WINDOW: &str = "window = { rate = '1000/s' }";
     println!("\n| Three nodes, a limit of 1,000 a second | Admitted a second |\n|---|--:|");
     for (name, strategy, rates) in [
@@ -102,11 +90,10 @@ async fn measure_floods() {
     measure_flood("window, Redis Cluster", WINDOW, urls, [1000; 3]).await;
 }
 
-#[tokio::main(flavor = "current_thread")]
-async fn main() {
+pub async fn costs() {
     let redis = RedisServer::start(&[]);
     println!(
-        "| 10,000 requests a second | Mean decision, µs | p99, µs | Requests for each script call | Redis CPU for each call, µs |\n|---|--:|--:|--:|--:|"
+        "\n| 10,000 requests a second | Mean decision, µs | p99, µs | Requests for each script call | Redis CPU for each call, µs |\n|---|--:|--:|--:|--:|"
     );
     let mut connection =
         redis::Client::open(redis.url()).unwrap().get_multiplexed_async_connection().await.unwrap();
@@ -134,5 +121,4 @@ async fn main() {
         .await;
         assert_eq!(sentinel.stats().cluster.unwrap().outages, 0);
     }
-    measure_floods().await;
 }

@@ -1,0 +1,13 @@
+//! What a node tells its fleet of itself.
+
+use serde::{Deserialize, Serialize};
+use tower_sentinel_core::stats::FleetStats;
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Card {
+    #[serde(flatten)]
+    pub(super) standing: FleetStats,
+    /// The names of its extractors, so that an edit which it could not load is refused.
+    pub(super) keys: Vec<String>,
+    pub(super) costs: Vec<String>,
+}

@@ -1,0 +1,11 @@
+//! Rules and statistics that the nodes of a namespace share through Redis.
+
+mod card;
+mod client;
+mod membership;
+mod shared_text;
+mod statistics;
+
+pub use client::Fleet;
+pub(crate) use membership::{Membership, Node};
+pub use shared_text::without_cluster;

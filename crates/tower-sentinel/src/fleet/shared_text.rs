@@ -1,0 +1,49 @@
+//! The text that a fleet shares: a rule file without its `[cluster]`.
+
+use toml_edit::{DocumentMut, Item};
+use tower_sentinel_core::rule::RuleFile;
+
+use crate::rules::{Rules, RulesError};
+
+/// The rules' text with its comments, except those in and just above `[cluster]`, which may hold
+/// a password too.
+pub fn without_cluster(rules: &Rules) -> Result<String, RulesError> {
+    let text = rules.to_toml();
+    let mut document: DocumentMut =
+        text.parse().map_err(|_| RulesError::new("the rules are not TOML"))?;
+    let Some((key, section)) = document.remove_entry("cluster") else { return Ok(text) };
+    let above = match &section {
+        Item::Table(table) => table.decor().prefix(),
+        _ => key.leaf_decor().prefix(),
+    };
+    let above = above.and_then(|it| it.as_str()).unwrap_or_default().replace("\r\n", "\n");
+    // What a blank line sets apart is about the file.
+    let heading = above.rsplit_once("\n\n").map_or("", |(heading, _)| heading.trim());
+    let heading = if heading.is_empty() { String::new() } else { format!("{heading}\n\n") };
+    let shared = heading + document.to_string().trim_start();
+    // A line that was commented out at the end of the section now stands above the next.
+    let is_old_url = |line: &&str| line.trim_start().starts_with('#') && has_redis_url(line);
+    let shared: String = shared.split_inclusive('\n').filter(|line| !is_old_url(line)).collect();
+    Ok(if shared.lines().all(|line| line.trim().is_empty() || line.starts_with('#')) {
+        shared + "rule = []\n"
+    } else {
+        shared
+    })
+}
+
+fn has_redis_url(line: &str) -> bool {
+    let line = line.to_ascii_lowercase();
+    ["redis://", "rediss://", "valkey://", "valkeys://", "unix:/"]
+        .iter()
+        .any(|scheme| line.contains(scheme))
+}
+
+/// Whether they say the same, whatever their comments and their `[cluster]`.
+pub(super) fn are_alike(one: &Rules, other: &Rules) -> bool {
+    let shared = |rules: &Rules| -> RuleFile {
+        let mut file = rules.set.to_file();
+        file.cluster = None;
+        file
+    };
+    shared(one) == shared(other)
+}
