@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use tokio::task::{JoinSet, LocalSet, yield_now};
-use tower_sentinel_benches::{median, now};
+use tower_sentinel_benches::{is_wanted, median, now};
 use tower_sentinel_tests::redis_server::RedisServer;
 
 use crate::peers::{NAMES, Node};
@@ -98,6 +98,9 @@ pub async fn speed() {
     for _ in 0..ROUNDS {
         for (column, (keys, url)) in site.cases().enumerate() {
             for (name, row) in NAMES.iter().zip(&mut samples) {
+                if !is_wanted(&format!("speed: {name}, {keys} keys, column {column}")) {
+                    continue;
+                }
                 site.redis.run::<()>("FLUSHALL");
                 let limit = if keys == 1 { 1_000_000_000 } else { 1000 };
                 let node = Node::start(name, url, limit, keys).await;
@@ -142,8 +145,10 @@ pub async fn accuracy() {
         let mut cells = Vec::new();
         for (keys, url) in site.cases() {
             site.redis.run::<()>("FLUSHALL");
-            let (over, unused) = errors(name, url, keys).await;
-            cells.push(format!("{over:.2}% / {unused:.2}%"));
+            let measured =
+                tokio::time::timeout(Duration::from_secs(10), errors(name, url, keys)).await;
+            let show = |(over, unused): (f64, f64)| format!("{over:.2}% / {unused:.2}%");
+            cells.push(measured.map_or("not done in 10 s".to_owned(), show));
         }
         println!("| {name} | {} |", cells.join(" | "));
     }

@@ -19,7 +19,7 @@ async fn main() {
     if is_wanted("floods") {
         alone::floods().await;
     }
-    if is_wanted("speed") {
+    if is_wanted("speed") || std::env::args().any(|word| word.starts_with("speed:")) {
         contest::speed().await;
     }
     if is_wanted("accuracy") {

@@ -1,7 +1,7 @@
-//! An order as a call of its budget's script. Each call touches keys of one slot, so Redis Cluster
-//! can spread a rule's budgets over all its masters.
+//! Orders as calls of their budgets' scripts. An order's keys are of one slot, so Redis Cluster can
+//! spread a rule's budgets over all its masters.
 
-use std::fmt::Write;
+use std::mem::discriminant;
 use std::sync::LazyLock;
 use std::time::Duration;
 
@@ -54,8 +54,8 @@ fn pack(packed: &mut Vec<u8>, numbers: &[f64]) {
 pub(crate) fn key(order: &Order, namespace: &str) -> String {
     let mut key = String::with_capacity(namespace.len() + 48);
     key.extend([namespace, strategy(&order.terms).folder]);
-    // Writing to a `String` cannot fail.
-    let _ = write!(key, "{:032x}", u128::from_be_bytes(order.digest));
+    let digits = order.digest.iter().flat_map(|byte| [byte >> 4, byte & 15]);
+    key.extend(digits.map(|digit| char::from(b"0123456789abcdef"[usize::from(digit)])));
     key
 }
 
@@ -66,30 +66,47 @@ pub(crate) struct Call {
     pub(crate) nodes: u32,
 }
 
-impl Call {
-    /// After a restart or SCRIPT FLUSH, EVAL follows the key. SCRIPT LOAD would need every master.
-    pub(crate) fn command(&self, key: &str, namespace: &str, with_source: bool) -> Cmd {
-        let (strategy, parcel) = (strategy(&self.order.terms), &self.order.parcel);
-        let mut command = Cmd::with_capacity(8, 512);
-        match with_source {
-            true => command.arg("EVAL").arg(strategy.source),
-            false => command.arg("EVALSHA").arg(&strategy.hash),
-        };
-        // The braces put it in the count's slot.
-        let account = [namespace, ":v2:account:{", key, "}"].concat();
-        command.arg(if parcel.is_some() { "3" } else { "2" }).arg(key).arg(account);
-        let Some(Parcel { serial, amendments }) = parcel else {
-            command.arg(self.arguments());
-            return command;
-        };
-        let mut packed = Vec::with_capacity(8 + 24 * amendments.len());
-        pack(&mut packed, &[*serial as f64]);
-        for Amendment { edit, amount, ticket } in &**amendments {
-            pack(&mut packed, &[code(*edit), *amount as f64, *ticket as f64]);
+/// One call for orders that [share a script](Call::shares_script), each with its key. Its reply is a
+/// list.
+///
+/// After a restart or SCRIPT FLUSH, EVAL follows the key. SCRIPT LOAD would need every master.
+pub(crate) fn command(calls: &[(&Call, &str)], namespace: &str, with_source: bool) -> Cmd {
+    let mut command = Cmd::with_capacity(3 + 5 * calls.len(), 320 * calls.len());
+    let Some(strategy) = calls.first().map(|(call, _)| strategy(&call.order.terms)) else {
+        return command;
+    };
+    match with_source {
+        true => command.arg("EVAL").arg(strategy.source),
+        false => command.arg("EVALSHA").arg(&strategy.hash),
+    };
+    command.arg(
+        2 * calls.len() + calls.iter().filter(|(call, _)| call.order.parcel.is_some()).count(),
+    );
+    for (call, key) in calls {
+        // The braces put these in the count's slot.
+        command.arg(key).arg([namespace, ":v2:account:{", key, "}"].concat());
+        if call.order.parcel.is_some() {
+            command.arg(format!("{namespace}:v2:receipt:{{{key}}}:{:x}", call.node));
         }
-        let receipt = format!("{namespace}:v2:receipt:{{{key}}}:{:x}", self.node);
-        command.arg(receipt).arg(self.arguments()).arg(packed);
-        command
+    }
+    calls.iter().for_each(|(call, _)| _ = command.arg(call.arguments()).arg(call.amendments()));
+    command
+}
+
+impl Call {
+    pub(crate) fn shares_script(&self, other: &Self) -> bool {
+        discriminant(&self.order.terms) == discriminant(&other.order.terms)
+    }
+
+    fn amendments(&self) -> Vec<u8> {
+        let mut packed = Vec::new();
+        if let Some(Parcel { serial, amendments }) = &self.order.parcel {
+            pack(&mut packed, &[*serial as f64]);
+            for Amendment { edit, amount, ticket } in &**amendments {
+                pack(&mut packed, &[code(*edit), *amount as f64, *ticket as f64]);
+            }
+        }
+        packed
     }
 
     fn arguments(&self) -> Vec<u8> {

@@ -5,8 +5,8 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::StreamExt;
 use futures_util::stream::FuturesOrdered;
+use futures_util::{FutureExt, StreamExt};
 use redis::Value;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
 use tokio::time::{Instant, sleep};
@@ -15,7 +15,7 @@ use tower_sentinel_core::rule::Cluster;
 
 use crate::address::Address;
 use crate::connection::{Connection, connect_limit, describe, probe, server_failure, within};
-use crate::job::Job;
+use crate::job::{self, Job};
 
 /// Small enough that Redis works on one pipeline while the node reads the last and writes the next.
 const MOST_IN_PIPELINE: usize = 64;
@@ -74,13 +74,14 @@ impl Server {
         let mut is_retry = false;
         let error = loop {
             let began = Instant::now();
-            let connection = match within(limit, &self.address, self.connect()).await {
-                Ok(connection) => connection,
-                Err(error) => break error,
-            };
+            let (connection, has_all_keys) =
+                match within(limit, &self.address, self.connect()).await {
+                    Ok(connected) => connected,
+                    Err(error) => break error,
+                };
             limit = self.settings.patience() + 2 * began.elapsed();
             self.tell(Notice::Up(self.address.clone()));
-            match self.serve(connection, &mut flight).await {
+            match self.serve(connection, has_all_keys, &mut flight).await {
                 End::Dismissed => return,
                 End::Lost(_) if !is_retry || began.elapsed() > SHORTEST_OUTAGE => is_retry = true,
                 End::Lost(error) | End::Failed(error) => {
@@ -102,14 +103,22 @@ impl Server {
         let _ = self.notices.send(notice);
     }
 
-    async fn connect(&self) -> Result<Connection, String> {
+    /// Also says whether it is surely one plain server, and no part of a cluster or proxy for one.
+    async fn connect(&self) -> Result<(Connection, bool), String> {
         let text = |error: redis::RedisError| error.to_string();
         let connection = Connection::open(&self.address, &self.settings).await.map_err(text)?;
-        let replies = connection.clone().send([probe(&self.settings)]).await.map_err(text)?;
-        replies.iter().find_map(server_failure).map_or(Ok(connection), Err)
+        let questions = [probe(&self.settings), redis::cmd("CLUSTER").arg("MYID").clone()];
+        let replies = connection.clone().send(questions).await.map_err(text)?;
+        let has_all_keys = matches!(replies.last(), Some(Value::ServerError(error)) if describe(error).contains("cluster support disabled"));
+        replies.iter().find_map(server_failure).map_or(Ok((connection, has_all_keys)), Err)
     }
 
-    async fn serve(&mut self, connection: Connection, flight: &mut Flight) -> End {
+    async fn serve(
+        &mut self,
+        connection: Connection,
+        has_all_keys: bool,
+        flight: &mut Flight,
+    ) -> End {
         let (connected, patience) = (Instant::now(), self.settings.patience());
         let (step, longest_silence) =
             (patience / STEPS + Duration::from_nanos(1), patience.max(SHORTEST_OUTAGE));
@@ -125,10 +134,10 @@ impl Server {
                     timer.as_mut().reset(Instant::now() + step);
                 }
                 let jobs = self.next_pipeline(flight, connected, longest_silence);
-                let commands: Vec<_> =
-                    jobs.iter().map(|job| job.command(self.settings.prefix())).collect();
-                if !commands.is_empty() {
-                    replies.push_back(connection.clone().send(commands));
+                if !jobs.is_empty() {
+                    let sending =
+                        job::send(&jobs, &connection, self.settings.prefix(), has_all_keys);
+                    replies.push_back(sending.left_future());
                     flight.count += jobs.len();
                     flight.sent.push_back(jobs);
                 }
@@ -151,7 +160,7 @@ impl Server {
                 }
                 () = &mut timer => {
                     if flight.sent.is_empty() {
-                        replies.push_back(connection.clone().send(vec![probe(&self.settings)]));
+                        replies.push_back(connection.clone().send([probe(&self.settings)]).right_future());
                         flight.sent.push_back(Vec::new());
                     } else {
                         silent_steps += 1;

@@ -32,8 +32,8 @@ impl Script {
     fn order(&mut self, now: u64, step: Step, life: u64, limits: [f64; 2]) -> (u64, u64) {
         let asked = [2, step.cost, step.cost * step.calls, 0, life, 1, 0, 0, 0].map(|it| it as f64);
         let packed: Vec<u8> = asked.iter().chain(&limits).flat_map(|it| it.to_le_bytes()).collect();
-        let reply: Vec<u8> = redis::cmd("EVALSHA")
-            .arg((&self.hash, 2, "budget", "account", packed))
+        let (reply,): (Vec<u8>,) = redis::cmd("EVALSHA")
+            .arg((&self.hash, 2, "budget", "account", packed, ""))
             .arg(redis_time(Duration::from_micros(now)))
             .query(&mut self.connection)
             .unwrap();

@@ -1,13 +1,8 @@
 -- The tokens that are missing, then pairs of (when a lease lapses, its size), oldest first. Leased
 -- tokens are not replaced before they lapse, or they could be spent on top of a full bucket.
 -- `owed` is 1 while what is missing above the burst is a debt, and not the mark of a lowered limit.
-local rate, size = struct.unpack('<dd', ARGV[1], own_terms)
--- Forgives rounding, as a local bucket does, so that a token is there exactly when it is due.
-local tolerance = size * 1e-13
-require_ours(not stored or #state % 2 == 0)
 -- `missing` is as of the time `since`, from which the leases count too.
-local missing, since = state[2] or 0, -elapsed
-if owed <= 0 and size > 0 then missing = min(missing, size) end
+local rate, size, tolerance, missing, since
 
 local function missing_now()
   if missing < 0 then return missing end
@@ -34,10 +29,18 @@ local function advance()
   state, since = leases, 0
 end
 
-if owed < 0 then
-  advance()
-  -- A node that knows no grants may have spent meanwhile.
-  missing, is_changed = missing + owed, is_changed or missing > 0
+local function open()
+  rate, size = struct.unpack('<dd', order, own_terms)
+  -- Forgives rounding, as a local bucket does, so that a token is there exactly when it is due.
+  tolerance = size * 1e-13
+  require_ours(not stored or #state % 2 == 0)
+  missing, since = state[2] or 0, -elapsed
+  if owed <= 0 and size > 0 then missing = min(missing, size) end
+  if owed < 0 then
+    advance()
+    -- A node that knows no grants may have spent meanwhile.
+    missing, is_changed = missing + owed, is_changed or missing > 0
+  end
 end
 
 local function room()

@@ -1,25 +1,29 @@
 -- For each node that holds permits or waits: its number, its last order's serial and time, what it
 -- holds, what its first waiting call wants, and since when it has waited for a permit.
-local size, node, serial, held, wanted = struct.unpack('<ddddd', ARGV[1], own_terms)
 local PERMITS_LAST, WISH_LASTS = 4500000, 250000
-require_ours(#state % 6 == 1)
-local others, used, waits_since, is_stale = { now }, 0, now, false
-for at = 2, #state, 6 do
-  local its_node, its_serial, seen, its_held, its_wanted, its_since = unpack(state, at, at + 5)
-  seen = min(seen, now)
-  if now - seen > WISH_LASTS then its_wanted = 0 end
-  if its_node == node and its_serial <= serial then
-    is_changed = true
-    if its_wanted > 0 then waits_since = its_since end
-  elseif now - seen < PERMITS_LAST and its_held + its_wanted > 0 then
-    -- An order can come late over a connection that the node has given up.
-    is_stale, used = is_stale or its_node == node, used + its_held
-    local last = #others
-    others[last + 1], others[last + 2], others[last + 3] = its_node, its_serial, seen
-    others[last + 4], others[last + 5], others[last + 6] = its_held, its_wanted, its_since
+local size, node, serial, held, wanted, others, used, waits_since, is_stale
+
+local function open()
+  size, node, serial, held, wanted = struct.unpack('<ddddd', order, own_terms)
+  require_ours(#state % 6 == 1)
+  others, used, waits_since, is_stale = { now }, 0, now, false
+  for at = 2, #state, 6 do
+    local its_node, its_serial, seen, its_held, its_wanted, its_since = unpack(state, at, at + 5)
+    seen = min(seen, now)
+    if now - seen > WISH_LASTS then its_wanted = 0 end
+    if its_node == node and its_serial <= serial then
+      is_changed = true
+      if its_wanted > 0 then waits_since = its_since end
+    elseif now - seen < PERMITS_LAST and its_held + its_wanted > 0 then
+      -- An order can come late over a connection that the node has given up.
+      is_stale, used = is_stale or its_node == node, used + its_held
+      local last = #others
+      others[last + 1], others[last + 2], others[last + 3] = its_node, its_serial, seen
+      others[last + 4], others[last + 5], others[last + 6] = its_held, its_wanted, its_since
+    end
   end
+  is_changed, only_reads = is_changed or held + wanted > 0, false
 end
-is_changed, only_reads = is_changed or held + wanted > 0, false
 
 -- A permit is kept for each node that has waited longer, so that nodes take turns.
 local function room()

@@ -1,10 +1,10 @@
 -- A budget's script is this, its strategy's file, and closing.lua. Times are in microseconds.
 --
--- KEYS[1] holds the count: a MessagePack array of Redis's time at some moment, then the strategy's
--- numbers. Times in those are relative to that moment, so a clock that steps back costs nothing.
--- KEYS[2] holds the account, if there is anything in it. KEYS[3] is the node's receipt.
-local ask, least, needed, extra, life, nodes, ban_time, reserves, plan, own_terms =
-  struct.unpack('<ddddddddd', ARGV[1])
+-- It fills one order or several. Each has two arguments: its numbers, and its amendments if any.
+-- Its first key holds the count: a MessagePack array of Redis's time at some moment, then the
+-- strategy's numbers. Times in those are relative to that moment, so a clock that steps back costs
+-- nothing. Its second holds the account, if there is anything in it. With amendments, a third is the
+-- node's receipt.
 local NOTHING, TOKENS = 0, 2
 local REFUND, RETURN, COUNT, CHARGE, GRANT, RESET, BAN, RELEASE = 0, 1, 2, 3, 4, 5, 6, 7
 local MOST_OWED, CREDIT_LASTS = 2 ^ 40 - 1, 400 * 86400e6
@@ -27,27 +27,36 @@ end
 
 local time = redis.call('TIME')
 local now = time[1] * 1000000 + time[2]
-local stored, stored_account = redis.call('GET', KEYS[1]), redis.call('GET', KEYS[2])
-local state = stored and load(stored) or { now }
-local elapsed = max(now - state[1], 0)
--- A refusal changes nothing, so it writes nothing.
-local is_changed = now < state[1]
--- Nor does a reading, whose limits may not be those of the key's plan.
-local only_reads = ask == NOTHING and not ARGV[2]
 
+-- These are of the present order. Making functions anew for each would cost more than all the rest.
+local order, ask, least, needed, extra, life, nodes, ban_time, reserves, plan, own_terms
+local stored, stored_account, state, elapsed, is_changed, only_reads
 -- `owed` is a debt, or below zero what is left of a grant. No ban begins before `told`, when the key
 -- was told to come back. What is `reserved` does not count towards a ban.
-local owed, banned_until, told, reserved, reserved_until, last_plan = 0, 0, 0, 0, 0, 0
-if stored_account then
-  local account = load(stored_account)
-  require_ours(#account == 6)
-  owed, banned_until, told, reserved, reserved_until, last_plan = unpack(account)
-  if reserved_until <= now then reserved = 0 end
+local owed, banned_until, told, reserved, reserved_until, last_plan
+
+local function read(count_key, account_key, numbers, amendments)
+  order = numbers
+  ask, least, needed, extra, life, nodes, ban_time, reserves, plan, own_terms = struct.unpack('<ddddddddd', order)
+  stored, stored_account = redis.call('GET', count_key), redis.call('GET', account_key)
+  state = stored and load(stored) or { now }
+  -- A refusal changes nothing, so it writes nothing. Nor does a reading, whose limits may not be
+  -- those of the key's plan.
+  elapsed, is_changed, only_reads = max(now - state[1], 0), now < state[1], ask == NOTHING and amendments == ''
+  owed, banned_until, told, reserved, reserved_until, last_plan = 0, 0, 0, 0, 0, 0
+  if stored_account then
+    local account = load(stored_account)
+    require_ours(#account == 6)
+    owed, banned_until, told, reserved, reserved_until, last_plan = unpack(account)
+    if reserved_until <= now then reserved = 0 end
+  end
 end
 
 -- The strategy gives `size`, the most that an unused budget grants, and these:
+--   open()                       reads its terms and `state`
 --   room()                       how much fits, or -1 if not even a call that costs nothing
 --   take(amount)                 returns the tickets for refunds and for returns
 --   amend(edit, amount, ticket)
 --   snapshot()                   makes `state` and `owed` ready to store, and returns the debt
 --   forecast(cost, other_cost)   the time until each fits, and for how long the count matters
+

@@ -1,33 +1,39 @@
 -- What is used, which is below zero after a grant, and the start of its period.
-local size, mean_period, earlier, start, finish, later = struct.unpack('<dddddd', ARGV[1], own_terms)
-if now < earlier or now >= later then
-  error({ err = "CLOCK this node's date and Redis's differ by more than the quota's period" })
-elseif now < start then
-  start, finish = earlier, start
-elseif now >= finish then
-  start, finish = finish, later
-end
-require_ours(not stored or #state == 3)
-local used, written = state[2] or 0, state[1]
+local size, mean_period, start, finish, used
 
 local function pay()
   local paid = max(min(owed, size - used), 0)
   used, owed = used + paid, owed - paid
 end
 
-local owed_before = owed
-if written < start then
+local function open()
+  local earlier, later
+  size, mean_period, earlier, start, finish, later = struct.unpack('<dddddd', order, own_terms)
+  if now < earlier or now >= later then
+    error({ err = "CLOCK this node's date and Redis's differ by more than the quota's period" })
+  elseif now < start then
+    start, finish = earlier, start
+  elseif now >= finish then
+    start, finish = finish, later
+  end
+  require_ours(not stored or #state == 3)
+  local written = state[1]
+  used = state[2] or 0
+
+  local owed_before = owed
+  if written < start then
+    pay()
+    local between = max(floor((start - state[3]) / mean_period + 0.5) - 1, 0)
+    used, owed = 0, max(owed - size * between, 0)
+  elseif written >= finish and state[3] <= finish then
+    -- Redis's clock has stepped back, and the count stays.
+    start, finish = finish, finish + mean_period
+  end
   pay()
-  local between = max(floor((start - state[3]) / mean_period + 0.5) - 1, 0)
-  used, owed = 0, max(owed - size * between, 0)
-elseif written >= finish and state[3] <= finish then
-  -- Redis's clock has stepped back, and the count stays.
-  start, finish = finish, finish + mean_period
+  is_changed = is_changed or owed ~= owed_before
+  -- A token must be spent in the period that it counts in.
+  life = min(life, finish - now)
 end
-pay()
-is_changed = is_changed or owed ~= owed_before
--- A token must be spent in the period that it counts in.
-life = min(life, finish - now)
 
 local function room()
   if owed > 0 or (size == 0 and used >= 0) or used > size then return -1 end

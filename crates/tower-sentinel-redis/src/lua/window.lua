@@ -1,13 +1,6 @@
 -- Marks: pairs of (last moment at which a grant may be spent, its size), oldest first. Each counts
 -- until that moment is a period old. A debt takes all room as soon as there is any.
-local size, period = struct.unpack('<dd', ARGV[1], own_terms)
-local first, last, used, slice = 2, #state - 1, 0, period / 100
-require_ours(last % 2 == 0)
-for at = 2, last, 2 do
-  local amount = state[at + 1]
-  if amount < 1 or amount % 1 ~= 0 then require_ours(false) end
-  state[at], used = state[at] - elapsed, used + amount
-end
+local size, period, slice, first, last, used
 
 local function is_same_slice(one, other)
   return floor((now + one) / slice) == floor((now + other) / slice)
@@ -51,7 +44,15 @@ local function pay_until(to)
   end
 end
 
-do
+local function open()
+  size, period = struct.unpack('<dd', order, own_terms)
+  first, last, used, slice = 2, #state - 1, 0, period / 100
+  require_ours(last % 2 == 0)
+  for at = 2, last, 2 do
+    local amount = state[at + 1]
+    if amount < 1 or amount % 1 ~= 0 then require_ours(false) end
+    state[at], used = state[at] - elapsed, used + amount
+  end
   require_ours(owed % 1 == 0)
   local before = owed
   pay_until(0)
