@@ -11,6 +11,7 @@ pages! {
     readme_in_chinese: "README.zh-CN.md",
     integrations: "docs/integrations.md",
     budgets: "docs/budgets.md",
+    fleet: "docs/fleet.md",
     recipes: "docs/recipes.md",
     operations: "docs/operations.md",
     dashboard: "docs/dashboard.md",

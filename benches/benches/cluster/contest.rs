@@ -79,7 +79,9 @@ async fn decisions_a_second(node: Node, keys: usize) -> f64 {
         callers.spawn_local(async move {
             while start.elapsed() < ROUND {
                 for _ in 0..8 {
-                    assert!(node.admits(count.replace(count.get() + 1) % keys).await);
+                    let passed = node.admits(count.replace(count.get() + 1) % keys).await;
+                    // A peer that refuses below its limit has still decided.
+                    assert!(passed || !matches!(*node, Node::Ours(..)));
                 }
                 // So that a limiter's own tasks get their turn.
                 yield_now().await;
@@ -110,7 +112,10 @@ pub async fn speed() {
         }
     }
     for (name, row) in NAMES.iter().zip(samples) {
-        println!("| {name} | {} |", row.map(|cell| format!("{:.0}", median(&cell))).join(" | "));
+        let show = |cell: Vec<f64>| {
+            if cell.is_empty() { String::new() } else { format!("{:.0}", median(&cell)) }
+        };
+        println!("| {name} | {} |", row.map(show).join(" | "));
     }
 }
 
@@ -141,14 +146,13 @@ async fn errors(name: &str, url: &str, keys: usize) -> (f64, f64) {
 pub async fn accuracy() {
     let site = Site::start();
     site.print_header("Overshoot / waste");
-    for name in NAMES {
+    // With three nodes on one thread, limitador's cache hangs the thread.
+    for name in NAMES.iter().filter(|name| !name.ends_with("cached")) {
         let mut cells = Vec::new();
         for (keys, url) in site.cases() {
             site.redis.run::<()>("FLUSHALL");
-            let measured =
-                tokio::time::timeout(Duration::from_secs(10), errors(name, url, keys)).await;
-            let show = |(over, unused): (f64, f64)| format!("{over:.2}% / {unused:.2}%");
-            cells.push(measured.map_or("not done in 10 s".to_owned(), show));
+            let (over, unused) = errors(name, url, keys).await;
+            cells.push(format!("{over:.2}% / {unused:.2}%"));
         }
         println!("| {name} | {} |", cells.join(" | "));
     }

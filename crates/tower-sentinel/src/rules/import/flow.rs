@@ -125,6 +125,9 @@ fn relate_or_chain(
             record.note("a queue ignores the rate of `refResource`, as in Java");
             rule
         }
+        (1, Some(_)) if rule.cluster.is_some() => {
+            return Err(record.error("strategy", "under `clusterMode`, a related resource cannot be honoured as in Java; drop one of the two"));
+        }
         (1, Some(other)) => rule.counts(resource::named(other, record)),
         (2, Some(_)) if rule.origin.is_some() && rule.queue.is_none() => {
             return Err(record.error("limitApp", "with chain, Java limits one origin by the calls of all, which cannot be honoured; drop one of the two"));
