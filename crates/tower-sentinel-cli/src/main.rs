@@ -14,7 +14,7 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use clap::{Parser, Subcommand};
-use tower_sentinel::internal::Validated;
+use tower_sentinel::internal::{Validated, take_note};
 use tower_sentinel::{Loader, Rules, RulesError, SentinelKind};
 use tower_sentinel_core::rule::RuleFile;
 
@@ -101,11 +101,11 @@ fn main() -> ExitCode {
         }
         // Its text holds its cause already.
         Err(error) if error.is::<RulesError>() => {
-            eprintln!("error: {error}");
+            let _ = writeln!(io::stderr(), "error: {error}");
             ExitCode::FAILURE
         }
         Err(error) => {
-            eprintln!("error: {error:#}");
+            let _ = writeln!(io::stderr(), "error: {error:#}");
             ExitCode::FAILURE
         }
     }
@@ -124,7 +124,15 @@ fn run(Arguments { command, kind }: Arguments, output: &mut impl Write) -> anyho
             if against.is_empty() {
                 lint::notes(rules.set()).try_for_each(|note| writeln!(output, "note: {note}"))?;
             } else {
-                warnings.extend(rules.restarts_from(&load(&against)?));
+                let old = load(&against)?;
+                let old = match take_note(&old.to_toml()) {
+                    // A pulled file has no `[cluster]` to compare.
+                    (text, Some(_)) => {
+                        Loader::offline().shared_toml(&text, &rules.set().cluster)?
+                    }
+                    (_, None) => old,
+                };
+                warnings.extend(rules.restarts_from(&old));
             }
             warnings.iter().try_for_each(|warning| writeln!(output, "warning: {warning}"))?;
             writeln!(

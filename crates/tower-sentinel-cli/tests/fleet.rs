@@ -66,6 +66,16 @@ async fn rules_are_pulled_pushed_listed_and_rolled_back() {
     expect(folder, "push sentinel.toml", true, &["version 1 has this text already"]);
 
     let (_, pulled) = run(folder, "pull");
+    write("windows.toml", format!("\u{feff}{}", pulled.replace('\n', "\r\n")));
+    expect(folder, "push windows.toml", true, &["has this text already"]);
+    expect(folder, "check sentinel.toml --against windows.toml", true, &["0 warnings"]);
+    expect(
+        folder,
+        "push windows.toml --namespace typo",
+        false,
+        &["no live node of the namespace \"typo\""],
+    );
+    expect(folder, "push sentinel.toml --namespace new --allow-no-nodes", true, &["on 0 nodes"]);
     write("mine.toml", pulled.replace("3/h", "4/h"));
     write("theirs.toml", pulled.replace("3/h", "5/h"));
     expect(folder, "push mine.toml --dry-run", true, &["nothing was changed"]);
@@ -88,7 +98,10 @@ async fn rules_are_pulled_pushed_listed_and_rolled_back() {
     expect(folder, "check sentinel.toml", true, &["has no name", "share their rules"]);
     expect(folder, "push named.toml", false, &[restart, "--allow-restart"]);
     write("custom.toml", RULE.replace("arg:0", "custom:who"));
-    expect(folder, "push custom.toml --allow-restart", false, &["could not load this"]);
+    expect(folder, "push named.toml --dry-run", false, &["--allow-restart"]);
+    let stale = nodes[0].publish(&pulled, "ann", None).await.unwrap_err();
+    assert!(matches!(stale, tower_sentinel::FleetError::Outdated(_)), "{stale}");
+    expect(folder, "push custom.toml --allow-restart --dry-run", false, &["could not load this"]);
 
     expect(folder, "rollback --author bob", true, &["version 3 is in force on 2 nodes"]);
     expect(folder, "rollback 9", false, &["version 9 is not among"]);
@@ -109,6 +122,7 @@ async fn a_budget_is_read_and_changed_and_the_tool_counts_as_no_node() {
     expect(folder, "budget jobs acme --ban 1h", true, &["banned for 1h"]);
     assert!(nodes[1].enter("job").arg("acme").await.is_err());
     expect(folder, "budget jobs acme --reset", true, &["6 of 6 left"]);
+    expect(folder, "budget jobs acme --namespace typo", true, &["warning: no live node"]);
     expect(folder, "budget job acme", false, &["did you mean `jobs`?"]);
     expect(folder, "budget jobs", false, &["needs a value"]);
     expect(folder, "budget own", false, &["each node has its own"]);

@@ -45,6 +45,10 @@ pub fn visit(urls: &RedisUrls, settings: &Cluster, events: LinkEvents) -> Box<dy
     open(urls, settings, events, None)
 }
 
+pub(crate) fn nodes_key(namespace: &str) -> String {
+    format!("{namespace}:v1:nodes")
+}
+
 fn open(
     urls: &RedisUrls,
     settings: &Cluster,
@@ -53,7 +57,7 @@ fn open(
 ) -> Box<dyn Link> {
     let shared = Arc::new(Shared { events, closed: Notify::new() });
     let (listener, own) = (Arc::clone(&shared), Arc::clone(&shared));
-    let (key, patience) = (format!("{}:v1:nodes", settings.prefix()), settings.patience());
+    let (key, patience) = (nodes_key(settings.prefix()), settings.patience());
     let background = async move |client: Client| {
         tokio::select! {
             () = beat(client.clone(), &key, node.as_deref(), &own.events) => {}

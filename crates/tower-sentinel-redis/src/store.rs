@@ -12,6 +12,7 @@ use tower_sentinel_core::rule::{Cluster, KEPT_VERSIONS, RedisUrls, Version};
 
 use crate::client::Client;
 use crate::connection::connect_limit;
+use crate::link::nodes_key;
 
 /// A silent node is listed for so long.
 const LISTED_FOR_MS: u64 = 30_000;
@@ -162,6 +163,11 @@ impl Store {
         try_join_all(reports.iter().map(write)).await?;
         let beat = self.client.heartbeat(&self.key("members"), Some(node), LISTED_FOR_MS).await;
         beat.map(drop).map_err(|failure| self.explain(failure))
+    }
+
+    /// How many nodes have cluster rules just now.
+    pub async fn count_nodes(&self) -> Result<u32, String> {
+        self.query("ZCARD", &nodes_key(&self.namespace), Vec::<&str>::new()).await
     }
 
     /// The nodes that have announced themselves lately, with how long each has been silent.

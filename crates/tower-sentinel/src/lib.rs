@@ -120,7 +120,7 @@ pub mod stats {
 #[doc(hidden)]
 pub mod internal {
     #[cfg(feature = "redis")]
-    pub use crate::fleet::{Fleet, without_cluster};
+    pub use crate::fleet::{Fleet, take_note, with_note, without_cluster};
     pub use crate::fleet_error::check_author;
     pub use crate::request::call_of;
     pub use crate::rules::Validated;

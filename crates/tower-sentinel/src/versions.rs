@@ -56,7 +56,8 @@ impl Sentinel {
         let rules = self.load_edit(text)?;
         #[cfg(feature = "redis")]
         if let Some((fleet, _)) = self.0.membership.fleet(Some(Shared::Rules)) {
-            let version = fleet.publish(&rules.to_toml(), &rules, author, based_on).await?;
+            let (text, noted) = crate::fleet::take_note(&rules.to_toml());
+            let version = fleet.publish(&text, &rules, author, based_on.or(noted)).await?;
             self.0.membership.catch_up().await;
             return Ok(version);
         }

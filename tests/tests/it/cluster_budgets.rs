@@ -193,3 +193,39 @@ async fn a_settlement_during_an_outage_counts_once_when_redis_is_back() {
     until("Redis is back", async || node.stats().cluster.unwrap().connected).await;
     assert_eq!(remaining(&node, "").await, 75);
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 4)]
+#[ignore = "needs redis-server"]
+async fn calls_that_race_with_replies_are_never_refused_below_the_limit() {
+    let redis = RedisServer::start(&[]);
+    let unlimited = "window = { rate = '1/s' }\nplan = 'arg:0'\nplans = { a = 'unlimited' }";
+    for fields in ["concurrency = { limit = 1000 }", "queue = { rate = '1000000/s' }", unlimited] {
+        let node = layer(&rules(&redis.url(), &format!("key = 'arg:0'\n{fields}"))).handle();
+        let call_often = async |node: Sentinel| {
+            for _ in 0..500 {
+                node.enter("job").arg("a").await.unwrap().succeed();
+            }
+        };
+        for caller in Vec::from_iter((0..16).map(|_| tokio::spawn(call_often(node.clone())))) {
+            caller.await.expect(fields);
+        }
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_spent_key_stays_spent_when_its_period_is_lengthened() {
+    for (old, new, later) in [
+        ("window = { rate = '2/3s' }", "window = { rate = '2/h' }", 60),
+        ("quota = { rate = '2/hour' }", "quota = { rate = '2/month' }", 86_400),
+    ] {
+        let redis = VirtualRedis::start().await;
+        let [node] = redis.nodes(&format!("name = 'it'\n{old}")).await;
+        assert_eq!(admitted(&node, "", 3).await, 2);
+        node.replace(Rules::from_toml(&rules(&redis.url, &format!("name = 'it'\n{new}"))).unwrap())
+            .unwrap();
+        assert_eq!(admitted(&node, "", 3).await, 0);
+        redis.clock.advance(Duration::from_secs(later));
+        assert_eq!(admitted(&node, "", 3).await, 0, "{new}");
+    }
+}

@@ -93,16 +93,19 @@ async fn a_wait_ends_at_its_limit_and_a_caller_who_leaves_takes_no_permit() {
         &redis.nodes("name = 'it'\nconcurrency = { limit = 1, max_wait = '1s' }").await;
     let held = first.enter("job").await.unwrap();
     let mut calls = [0; 3].map(|_| second.enter("job"));
-    for _ in 0..2 {
-        assert!(calls.iter_mut().all(|call| call.now_or_never().is_none()));
+    for call in &mut calls {
+        assert!(call.now_or_never().is_none());
         redis.advance(ms(0), nodes).await;
+        assert!(call.now_or_never().is_none());
     }
     let [leaves, stays, gives_up] = calls;
     drop((leaves, held));
+    // The release must land before the clock lets the other node ask again.
+    redis.advance(ms(0), nodes).await;
     redis.advance(ms(100), nodes).await;
-    let entry = stays.await.unwrap();
+    let entry = stays.now_or_never().unwrap().unwrap();
     redis.advance(ms(900), nodes).await;
-    assert_eq!(gives_up.await.unwrap_err().reason(), Reason::Concurrency);
+    assert_eq!(gives_up.now_or_never().unwrap().unwrap_err().reason(), Reason::Concurrency);
     drop(entry);
     redis.advance(ms(1), nodes).await;
     assert_eq!(remaining(first, "").await, 1);

@@ -110,7 +110,7 @@ async fn a_node_follows_redis_sentinel_to_a_new_master() {
     [&master, &replica].iter().for_each(|it| it.run("ACL SETUSER app on >pw ~* +@all"));
     wait(|| has_copied(&replica, &master));
     let watch = format!(
-        "sentinel monitor shop 127.0.0.1 {port} 1\nsentinel down-after-milliseconds shop 300\n"
+        "sentinel monitor shop 127.0.0.1 {port} 1\nsentinel down-after-milliseconds shop 2000\nsentinel failover-timeout shop 3000\n"
     );
     let sentinel = RedisServer::start_sentinel(&watch);
     let url = sentinel.url().replace("//", "//app:pw@") + "/2";
@@ -119,7 +119,10 @@ async fn a_node_follows_redis_sentinel_to_a_new_master() {
         layer(&rules(&url, THREE).replace(&format!("'{url}'"), &format!("['{dead}', '{url}']")))
             .handle();
     assert_eq!(reasons(&node).await, [None; 30]);
-    master.run::<u64>("WAIT 1 5000");
+    let keys = |server: &RedisServer| {
+        server.run::<String>("INFO keyspace").split("db2:keys=").nth(1).map(|it| it[..2].to_owned())
+    };
+    wait(|| keys(&replica).is_some() && keys(&replica) == keys(&master));
     wait(|| {
         format!("{:?}", sentinel.run::<redis::Value>("SENTINEL REPLICAS shop")).contains("\"ok\"")
     });

@@ -75,6 +75,7 @@ fn what_would_start_again_is_told_with_its_cause() {
         ("'1/h'", "'9/h'", None),
         ("'/a'", "'/b'", None),
         ("name = 'a'", "name = 'b'", Some("it becomes `b`")),
+        ("'a'\nresource = '/a'", "'b'\nresource = '/b'", Some("it is gone, and `b` is new")),
         ("'ip'", "'origin'", Some("its key changes")),
         ("window", "bucket", Some("its strategy changes")),
         ("= true", "= false", Some("its `cluster` changes")),

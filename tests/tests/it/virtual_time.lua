@@ -10,6 +10,8 @@ function redis.call(command, key, ...)
     assert(unit == 'PX' and tonumber(milliseconds) > 0, 'every key must expire')
     real.call('HSET', key, 'value', value, 'expires', string.format('%d', virtual_now + milliseconds * 1000))
     return { ok = 'OK' }
+  elseif command == 'PTTL' then
+    return (real.call('HGET', key, 'expires') - virtual_now) / 1000
   elseif command == 'GET' then
     local held = real.call('HMGET', key, 'value', 'expires')
     return held[1] and virtual_now <= tonumber(held[2]) and held[1]

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
+use jiff::SignedDuration;
 use tower_sentinel::internal::{Validated, without_cluster};
 use tower_sentinel::rule::{Period, Shared};
 use tower_sentinel::{BudgetChange, BudgetError};
@@ -61,7 +62,12 @@ impl Change {
 }
 
 pub(crate) async fn run(options: &Options, output: &mut impl Write) -> anyhow::Result<()> {
-    let place = options.target.open(None)?;
+    let mut place = options.target.open(None)?;
+    // A limit for each node depends on their number.
+    match place.fleet.count_nodes().await? {
+        0 => eprintln!("warning: no live node uses the namespace {:?}", place.cluster.prefix()),
+        nodes => place.cluster.nodes = Some(nodes),
+    }
     let own = place.file.as_ref().map(without_cluster).transpose()?;
     let is_shared = own.is_none() || place.cluster.shares(Shared::Rules);
     let shared = if is_shared { place.newest().await?.map(|(_, text)| text) } else { None };
@@ -81,8 +87,6 @@ pub(crate) async fn run(options: &Options, output: &mut impl Write) -> anyhow::R
     let engine = Engine::new(set, None, Some(tower_sentinel_redis::visit), None);
     let (key, change) = (options.key.as_deref().unwrap_or_default(), options.change.given());
     let holder = Holder { rule: &options.rule, key, plan: options.plan.as_deref() };
-    // A limit for each node depends on their number, which is asked for ahead of this.
-    let _ = engine.read_budget(holder).await;
     if let Some(change) = change {
         engine.change_budget(holder, change).await?;
     }
@@ -93,7 +97,9 @@ pub(crate) async fn run(options: &Options, output: &mut impl Write) -> anyhow::R
     if options.json {
         return Ok(writeln!(output, "{}", serde_json::to_string(&budget)?)?);
     }
-    let time = |time: Duration| Period::from(Duration::from_secs(time.as_secs_f64().ceil() as u64));
+    let time = |time: Duration| {
+        format!("{:#}", SignedDuration::from_secs(time.as_secs_f64().ceil() as i64))
+    };
     let parts = [
         Some(match budget.limit {
             u64::MAX => "unlimited".to_owned(),

@@ -3,18 +3,17 @@
 use std::io::Write;
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use similar::TextDiff;
 use tower_sentinel::Rules;
-use tower_sentinel::internal::{Validated, without_cluster};
+use tower_sentinel::internal::{Validated, take_note, with_note, without_cluster};
+use tower_sentinel::rule::Cluster;
 use tower_sentinel::stats::NodeStats;
 
 use super::target::{Place, Target};
 use crate::lint;
 use crate::words::counted;
 
-/// `pull` starts a text with this and its number, and `push` takes the line off again.
-const PULLED: &str = "# sentinelctl: based on version ";
 /// Nodes are asked this often whether they have a new version, and so many times.
 const ASKING: (Duration, u32) = (Duration::from_millis(50), 100);
 
@@ -32,6 +31,9 @@ pub(crate) struct Edit {
     /// Go on though budgets would start again
     #[arg(long)]
     allow_restart: bool,
+    /// Go on though no node is live, as before a first deploy
+    #[arg(long)]
+    allow_no_nodes: bool,
     #[command(flatten)]
     target: Target,
 }
@@ -41,17 +43,12 @@ pub(crate) async fn push(
     edit: &Edit,
     output: &mut impl Write,
 ) -> anyhow::Result<()> {
-    let (place, whole) = (edit.target.open(Some(rules))?, without_cluster(rules)?);
-    let noted = |line: &str| line.trim().strip_prefix(PULLED)?.parse::<u64>().ok();
-    let text: String = whole.split_inclusive('\n').filter(|line| noted(line).is_none()).collect();
-    publish(
-        &place,
-        &text,
-        edit.based_on.or_else(|| rules.to_toml().lines().find_map(noted)),
-        edit,
-        output,
-    )
-    .await
+    let (place, (text, _)) = (edit.target.open(Some(rules))?, take_note(&without_cluster(rules)?));
+    if rules.set().cluster != Cluster::default() {
+        writeln!(output, "note: [cluster] is not pushed; each node has its own")?;
+    }
+    // The note may have stood just above `[cluster]`.
+    publish(&place, &text, edit.based_on.or(take_note(&rules.to_toml()).1), edit, output).await
 }
 
 pub(crate) async fn roll_back(
@@ -62,8 +59,8 @@ pub(crate) async fn roll_back(
     let place = edit.target.open(None)?;
     let versions = place.fleet.versions().await?;
     let newest = versions.first().with_context(|| place.no_rules())?.number;
-    let number =
-        number.or(versions.get(1).map(|it| it.number)).context("there is no earlier version")?;
+    let number = number.unwrap_or(newest.saturating_sub(1));
+    ensure!(number > 0, "there is no earlier version");
     publish(&place, &place.fleet.text(number).await?, edit.based_on.or(Some(newest)), edit, output)
         .await
 }
@@ -79,25 +76,33 @@ async fn publish(
     if old == text {
         return Ok(writeln!(output, "ok: version {newest} has this text already")?);
     }
+    let namespace = place.cluster.prefix();
+    ensure!(
+        place.fleet.check_on_nodes(&rules).await? > 0 || edit.allow_no_nodes,
+        "no live node of the namespace {namespace:?} has share = [\"rules\"]; check the namespace, or give --allow-no-nodes"
+    );
     let lines = TextDiff::configure().timeout(Duration::from_secs(2)).diff_lines(&*old, text);
-    write!(output, "{}", lines.unified_diff().header(&format!("version {newest}"), "new"))?;
+    let mut preview = lines.unified_diff().header(&format!("version {newest}"), "new").to_string();
     let restarts = place.load(&old).map(|old| rules.restarts_from(&old)).unwrap_or_default();
-    for warning in lint::warnings(rules.set()).iter().chain(&restarts) {
-        writeln!(output, "warning: {warning}")?;
-    }
-    output.flush()?;
+    preview.extend(
+        lint::warnings(rules.set()).iter().chain(&restarts).map(|it| format!("warning: {it}\n")),
+    );
+    // A closed pipe must not pass for success.
+    let shown = output.write_all(preview.as_bytes()).and_then(|()| output.flush());
+    shown
+        .map_err(|error| anyhow!("cannot show the difference, so nothing was changed: {error}"))?;
     if let Some(number) = based_on.filter(|number| *number != newest) {
         bail!(
-            "this is based on version {number}, and the newest is {newest}; pull again, or give --based-on {newest} to overwrite it"
+            "this is based on version {number}, and the newest is {newest} in {namespace:?}; pull again, or give --based-on {newest} to overwrite it"
         );
-    }
-    if edit.dry_run {
-        return Ok(writeln!(output, "ok: nothing was changed")?);
     }
     ensure!(
         restarts.is_empty() || edit.allow_restart,
         "budgets would start again, so nothing was changed; to go on, give --allow-restart"
     );
+    if edit.dry_run {
+        return Ok(writeln!(output, "ok: nothing was changed")?);
+    }
     let user = || std::env::var("USER").ok().filter(|user| !user.trim().is_empty());
     let author = edit.author.clone().or_else(user).unwrap_or_else(|| "sentinelctl".to_owned());
     let number = place.fleet.publish(text, &rules, &author, Some(newest)).await?.number;
@@ -126,13 +131,6 @@ async fn confirm(place: &Place, number: u64, output: &mut impl Write) -> anyhow:
     };
     let behind: String = nodes.iter().filter(is_behind).map(explain).collect();
     ensure!(behind.is_empty(), "version {number} is stored, and not in force on:{behind}");
-    if nodes.is_empty() {
-        writeln!(
-            output,
-            "warning: no live node of the namespace {:?} has share = [\"rules\"]",
-            place.cluster.prefix()
-        )?;
-    }
     Ok(writeln!(
         output,
         "ok: version {number} is in force on {}",
@@ -151,7 +149,7 @@ pub(crate) async fn pull(
         Some(number) => place.fleet.text(number).await?,
         None => text,
     };
-    Ok(write!(output, "{PULLED}{newest}\n{text}")?)
+    Ok(output.write_all(with_note(&text, newest).as_bytes())?)
 }
 
 pub(crate) async fn versions(target: &Target, output: &mut impl Write) -> anyhow::Result<()> {

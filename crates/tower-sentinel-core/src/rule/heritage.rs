@@ -70,12 +70,15 @@ impl RuleSet {
         let place_of =
             |it: &Heritage| if let Heritage::All(place) = it { Some(*place) } else { None };
         let kept: HashSet<usize> = heritage.iter().filter_map(place_of).collect();
-        // A rule with no heir lives on in a new one that has its name, or else its resource.
+        // A rule with no heir lives on in a new one that has its name, or else its resource or key.
         let mut by_id: HashMap<&str, &ValidRule> = HashMap::default();
         let mut by_resource: HashMap<String, &ValidRule> = HashMap::default();
+        let mut by_key: HashMap<String, &ValidRule> = HashMap::default();
+        let key = |rule: &ValidRule| format!("{:?} {}", rule.key_parts(), rule.strategy.name());
         let resource = |rule: &ValidRule| format!("{} {}", rule.pattern, rule.strategy.name());
         for (rule, _) in self.rules.iter().zip(&heritage).filter(|it| place_of(it.1).is_none()) {
             by_id.insert(&rule.id, rule);
+            by_key.entry(key(rule)).or_insert(rule);
             by_resource.entry(resource(rule)).or_insert(rule);
         }
         let is_elsewhere = self.cluster.prefix() != old.cluster.prefix();
@@ -89,8 +92,10 @@ impl RuleSet {
                     () => "strategy",
                 };
                 format!("its {field} changes")
+            } else if let Some(new) = by_resource.get(&resource(rule)) {
+                format!("it becomes `{}`", new.id)
             } else {
-                format!("it becomes `{}`", by_resource.get(&resource(rule))?.id)
+                format!("it is gone, and `{}` is new", by_key.get(&key(rule))?.id)
             };
             Some(format!("the budgets of `{}` start again, since {cause}", rule.id))
         };

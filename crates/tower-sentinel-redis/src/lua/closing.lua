@@ -77,6 +77,10 @@ local function fill(count_key, account_key, receipt_key, numbers, amendments)
   if not only_reads then
     local account = (stored_owed ~= 0 or told > now or reserved > 0 or last_plan ~= 0)
       and cmsgpack.pack({ stored_owed, banned_until, told, reserved, reserved_until, last_plan })
+    -- A reload may have lengthened the period since a spent key was written.
+    if stored and not is_changed and granted < 0 and redis.call('PTTL', count_key) * 1000 < matters_for then
+      count, is_changed = count or stored, true
+    end
     if is_changed or account ~= stored_account then
       local lasts = max(matters_for, told - now, reserved > 0 and reserved_until - now or 0)
       -- The count says when a debt was paid, so it must last as long as the account that has the debt.

@@ -69,7 +69,7 @@ local function take(amount)
   -- A grant pays for what there is no room for.
   local granted = min(max(amount - max(size - used, 0), 0), max(-owed, 0))
   owed = owed + granted
-  if amount == granted then return 0, 0 end
+  if amount == granted then return now + life, now + life end
   record(0, amount - granted)
   return now + state[last], now + state[last]
 end

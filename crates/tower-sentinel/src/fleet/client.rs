@@ -48,18 +48,32 @@ impl Fleet {
         author: &str,
         based_on: Option<u64>,
     ) -> Result<Version, FleetError> {
+        self.check_on_nodes(rules).await?;
+        self.add_version(text, author, based_on).await
+    }
+
+    /// Whether every live node that shares its rules could load these. Returns how many there are.
+    pub async fn check_on_nodes(&self, rules: &Rules) -> Result<usize, FleetError> {
+        let mut count = 0;
         for (card, silent_for) in self.cards().await? {
-            let node = NodeStats::new(card.standing, silent_for);
-            if node.said.shares_rules && !node.stale {
-                rules.check_extractors(&card.keys, &card.costs).map_err(|problem| {
+            let NodeStats { said, stale, .. } = NodeStats::new(card.standing, silent_for);
+            if said.shares_rules && !stale {
+                let refusal = |problem| {
                     RulesError::new(format_args!(
                         "node {:?} could not load this: {problem}",
-                        node.said.name
+                        said.name
                     ))
-                })?;
+                };
+                rules.check_extractors(&card.keys, &card.costs).map_err(refusal)?;
+                count += 1;
             }
         }
-        self.add_version(text, author, based_on).await
+        Ok(count)
+    }
+
+    /// How many live nodes have a cluster rule.
+    pub async fn count_nodes(&self) -> Result<u32, FleetError> {
+        self.store.count_nodes().await.map_err(FleetError::Redis)
     }
 
     pub(super) async fn add_version(

@@ -15,7 +15,7 @@ use tower_sentinel_redis::Report;
 
 use super::card::Card;
 use super::client::Fleet;
-use super::shared_text::{are_alike, without_cluster};
+use super::shared_text::{are_alike, take_note, without_cluster};
 use super::statistics;
 use crate::fleet_error::FleetError;
 use crate::history::History;
@@ -240,7 +240,11 @@ impl Membership {
         let newest = match newest {
             Some(newest) => newest,
             None => match fleet
-                .add_version(&without_cluster(&self.own_rules())?, &self.name, Some(0))
+                .add_version(
+                    &take_note(&without_cluster(&self.own_rules())?).0,
+                    &self.name,
+                    Some(0),
+                )
                 .await
             {
                 Err(FleetError::Outdated(Some(newest))) => newest,

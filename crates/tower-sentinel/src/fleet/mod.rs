@@ -8,4 +8,4 @@ mod statistics;
 
 pub use client::Fleet;
 pub(crate) use membership::{Membership, Node};
-pub use shared_text::without_cluster;
+pub use shared_text::{take_note, with_note, without_cluster};

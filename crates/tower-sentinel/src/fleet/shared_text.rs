@@ -5,6 +5,20 @@ use tower_sentinel_core::rule::RuleFile;
 
 use crate::rules::{Rules, RulesError};
 
+const NOTE: &str = "# sentinelctl: based on version ";
+
+/// A text that is handed out to be edited, with a first line that says what it is based on.
+pub fn with_note(text: &str, number: u64) -> String {
+    format!("{NOTE}{number}\n{text}")
+}
+
+/// The text as it is stored, with line feeds and no note, and the version that it had noted.
+pub fn take_note(text: &str) -> (String, Option<u64>) {
+    let noted = |line: &str| line.trim().strip_prefix(NOTE)?.parse().ok();
+    let kept: String = text.split_inclusive('\n').filter(|line| noted(line).is_none()).collect();
+    (kept.replace("\r\n", "\n"), text.lines().find_map(noted))
+}
+
 /// The rules' text with its comments, except those in and just above `[cluster]`, which may hold
 /// a password too.
 pub fn without_cluster(rules: &Rules) -> Result<String, RulesError> {

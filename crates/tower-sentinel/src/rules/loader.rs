@@ -164,7 +164,7 @@ impl Loader {
 
     fn check(&self, mut file: RuleFile) -> Result<RuleSet, Invalid> {
         if self.cluster.as_ref().is_some_and(|own| file.cluster.replace(own.clone()).is_some()) {
-            let problem = "is no part of the shared rules; each node has it in its own file";
+            let problem = "shared rules have no [cluster], since each node has its own";
             return Err(Invalid::new("cluster", problem));
         }
         let url =

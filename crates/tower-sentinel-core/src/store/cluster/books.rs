@@ -50,9 +50,9 @@ impl<A: Divisible> Books<A> {
     }
 
     /// Changes the budget in Redis.
-    pub(super) fn amend(&mut self, edit: Edit, amount: u64, ticket: u64, now: Timestamp) {
+    pub(super) fn amend(&mut self, edit: Edit, amount: u64, ticket: u64) {
         self.outbox.push(Amendment { edit, amount, ticket });
-        self.heard.distrust(now);
+        self.heard.distrust();
         self.is_stirred = true;
     }
 

@@ -16,6 +16,12 @@ const SHORT_TRUST: Nanos = 50 * MILLISECOND;
 /// After so many refusals in a row, a dearer call is told a cheaper one's retry time.
 const FLOOD: u32 = 4;
 
+/// A call on another thread may have read the clock before `now`, so what lasts no time must not
+/// end then.
+pub(super) fn end_of(length: Nanos, now: Timestamp) -> Timestamp {
+    if length == 0 { Timestamp::default() } else { now + length }
+}
+
 #[derive(Default)]
 pub(super) struct Heard {
     edition: Edition,
@@ -46,7 +52,7 @@ impl Heard {
             Ask::Nothing => {
                 self.short.filter(|it| edition == self.edition && reply.remaining < it.0)
             }
-            _ => is_short.then(|| (demand.least, (wait > 0).then(|| now + wait))),
+            _ => is_short.then(|| (demand.least, (wait > 0).then_some(now + wait))),
         };
         let is_in_a_row =
             reply.granted.is_none() && self.streak.1 > 0 && now - self.trusted_until < SECOND;
@@ -60,16 +66,16 @@ impl Heard {
             remaining: reply.remaining,
             reset: now + nanos(reply.reset),
             debt: reply.debt,
-            banned_until: now + nanos(reply.ban),
+            banned_until: end_of(nanos(reply.ban), now),
             short,
-            trusted_until: now + trust,
+            trusted_until: end_of(trust, now),
             streak: (streak.0, streak.1.saturating_add(is_refusal.into())),
         };
     }
 
     /// This node has changed the budget since.
-    pub(super) fn distrust(&mut self, now: Timestamp) {
-        self.trusted_until = self.trusted_until.min(now);
+    pub(super) fn distrust(&mut self) {
+        self.trusted_until = Timestamp::default();
     }
 
     #[inline]

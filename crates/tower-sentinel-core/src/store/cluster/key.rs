@@ -224,7 +224,7 @@ impl<A: Divisible, H: Holding<A>> State<A, H> {
             }
         }
         if self.books.outbox.has_unsent() {
-            self.books.heard.distrust(now);
+            self.books.heard.distrust();
         }
         answers
     }

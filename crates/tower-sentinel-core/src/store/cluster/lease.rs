@@ -54,7 +54,7 @@ impl Lot {
             return;
         }
         if let Some((refunds, returns)) = self.tickets {
-            books.amend(edit, amount, if edit == Edit::Return { returns } else { refunds }, now);
+            books.amend(edit, amount, if edit == Edit::Return { returns } else { refunds });
         }
         let amount = amount.try_into().unwrap_or(u32::MAX);
         books.change_fallback(Change::Refund { ticket: self.fallback_ticket, amount }, now);
@@ -136,7 +136,7 @@ impl Lease {
             let released = lot.reserved.saturating_sub(lot.promised + lot.open);
             if released > 0 {
                 lot.reserved -= released;
-                books.amend(Edit::Release, released, 0, now);
+                books.amend(Edit::Release, released, 0);
             }
         }
         self.lots.retain(|lot| !lot.is_done() || lot.is_live(now));
@@ -175,7 +175,7 @@ impl Lease {
         };
         books.change_fallback(change, now);
         if reaches_redis {
-            books.amend(edit, amount, 0, now);
+            books.amend(edit, amount, 0);
         }
     }
 }
@@ -229,7 +229,7 @@ impl<A: Divisible> Holding<A> for Lease {
     fn count(&mut self, books: &mut Books<A>, claim: &Claim<'_>) {
         books.commit_fallback(claim);
         if !books.is_down() {
-            books.amend(Edit::Count, claim.cost.into(), 0, claim.now);
+            books.amend(Edit::Count, claim.cost.into(), 0);
         }
     }
 

@@ -306,12 +306,12 @@ impl<A: Divisible, H: Holding<A>> Limiter for ClusterLimiter<A, H> {
                 }
                 Some(BudgetChange::Reset) => {
                     holding.change(books, Change::Reset, now);
-                    books.amend(Edit::Ban, 0, 0, now);
+                    books.amend(Edit::Ban, 0, 0);
                 }
                 Some(BudgetChange::Ban(time)) => {
-                    books.amend(Edit::Ban, time.as_micros().try_into().unwrap_or(u64::MAX), 0, now);
+                    books.amend(Edit::Ban, time.as_micros().try_into().unwrap_or(u64::MAX), 0);
                 }
-                Some(BudgetChange::Unban) => books.amend(Edit::Ban, 0, 0, now),
+                Some(BudgetChange::Unban) => books.amend(Edit::Ban, 0, 0),
                 None => {}
             }
             state.ask(Asker {

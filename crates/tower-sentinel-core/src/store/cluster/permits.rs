@@ -79,7 +79,7 @@ impl Holding<Permits> for HeldPermits {
 
     fn undo(&mut self, books: &mut Books<Permits>, claim: &Claim<'_>, ticket: Timestamp) {
         books.share(claim).undo(&mut books.fallback, claim, ticket);
-        books.heard.distrust(claim.now);
+        books.heard.distrust();
         books.is_stirred = true;
     }
 

@@ -1,6 +1,7 @@
 //! What one node knows of one key's queue. A turn that Redis has given is never taken back.
 
 use super::books::Books;
+use super::heard::end_of;
 use super::holding::Holding;
 use super::order::Reply;
 use crate::strategy::queue::LeakyBucket;
@@ -43,7 +44,7 @@ impl Holding<LeakyBucket> for NextTurn {
     }
 
     fn answer_alone(&mut self, reply: &Reply, now: Timestamp) -> Answer {
-        self.0 = now + nanos(reply.wait);
+        self.0 = end_of(nanos(reply.wait), now);
         if reply.granted.is_some() { Answer::Turn(self.0) } else { Answer::Room }
     }
 
