@@ -8,8 +8,9 @@ use std::task::Waker;
 
 use super::books::Books;
 use super::divisible::Divisible;
+use super::exchange::{Asker, State, Wish};
 use super::holding::Holding;
-use super::key::{Asker, Key, State, Wish};
+use super::key::Key;
 use super::order::Edit;
 use super::rule::Budgets;
 use crate::event::BudgetChange;

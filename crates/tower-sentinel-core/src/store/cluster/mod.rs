@@ -11,6 +11,7 @@
 mod agenda;
 mod books;
 mod divisible;
+mod exchange;
 mod health;
 mod heard;
 mod holding;
