@@ -56,6 +56,8 @@ async fn a_dead_master_concerns_its_own_keys_and_its_replica_takes_over() {
     masters[0].run::<()>(&format!("CLUSTER MEET 127.0.0.1 {} {bus}", replica.port));
     let id: String = masters[0].run("CLUSTER MYID");
     wait(|| redis::cmd("CLUSTER").arg(("REPLICATE", &id)).exec(&mut replica.connect()).is_ok());
+    // It takes over only the slots that it has heard of.
+    wait(|| replica.run::<String>("CLUSTER INFO").contains("cluster_slots_ok:16384"));
     let node = layer(&rules(&masters[0].url(), THREE)).handle();
     assert_eq!(reasons(&node).await, [None; 30]);
     wait(|| has_copied(&replica, &masters[0]));
