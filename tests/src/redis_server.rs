@@ -49,6 +49,10 @@ impl RedisServer {
             all.extend(more.iter().map(String::as_str));
             Self::start(&all)
         });
+        // Masters with equal epochs would still be settling them while a test moves a slot.
+        for (master, epoch) in masters.iter().zip(1..) {
+            master.run::<()>(&format!("CLUSTER SET-CONFIG-EPOCH {epoch}"));
+        }
         for (master, slots) in masters.iter().zip(["0 5460", "5461 10922", "10923 16383"]) {
             master.run::<()>(&format!("CLUSTER ADDSLOTSRANGE {slots}"));
             master.run::<()>(&format!("CLUSTER MEET 127.0.0.1 {} {}", masters[0].port, buses[0]));

@@ -98,7 +98,7 @@ async fn a_call_waits_while_its_slot_is_moved() {
             .iter()
             .for_each(|master| master.run(&format!("CLUSTER SETSLOT {slot} NODE {}", id(to))));
     };
-    assert_eq!(tokio::join!(admitted(&node, "a", 5), finish).0, 1);
+    assert_eq!(tokio::join!(admitted(&node, "a", 5), finish).0, 1, "{:?}", state(&node));
     assert_eq!((state(&node).outages, state(&node).unanswered), (0, 0));
 }
 
