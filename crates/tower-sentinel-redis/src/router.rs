@@ -128,7 +128,11 @@ impl Router {
                 if !self.contacts.is_empty() {
                     self.look_again();
                 }
-                self.route(job);
+                // Two masters can each name the other for a while.
+                match job.since.elapsed() < PAUSE.0 {
+                    true => self.route(job),
+                    false => self.hear(Notice::Again(job), delayed),
+                }
             }
             Notice::Again(job) => {
                 _ = delayed.spawn(async {

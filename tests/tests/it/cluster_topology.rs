@@ -88,14 +88,21 @@ async fn a_call_waits_while_its_slot_is_moved() {
     let (from, to) = (&masters[from], &masters[(from + 1) % 3]);
     let (key, id) =
         (budgets(from).remove(0), |master: &RedisServer| master.run::<String>("CLUSTER MYID"));
+    // The move's new epoch must be the highest.
+    wait(|| {
+        masters
+            .iter()
+            .all(|it| it.run::<String>("CLUSTER INFO").contains("cluster_current_epoch:3"))
+    });
     let slot: u16 = from.run(&format!("CLUSTER KEYSLOT {key}"));
     to.run::<()>(&format!("CLUSTER SETSLOT {slot} IMPORTING {}", id(from)));
     from.run::<()>(&format!("CLUSTER SETSLOT {slot} MIGRATING {}", id(to)));
     from.run::<()>(&format!("MIGRATE 127.0.0.1 {} {key} 0 5000", to.port));
+    let others = masters.iter().filter(|master| master.port != to.port);
     let finish = async {
         tokio::time::sleep(ms(50)).await;
-        [to, from]
-            .iter()
+        [to].into_iter()
+            .chain(others)
             .for_each(|master| master.run(&format!("CLUSTER SETSLOT {slot} NODE {}", id(to))));
     };
     assert_eq!(tokio::join!(admitted(&node, "a", 5), finish).0, 1, "{:?}", state(&node));
