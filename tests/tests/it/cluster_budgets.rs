@@ -1,9 +1,12 @@
 //! Settling, bans, plans, quotas, headers and changes by hand, across nodes.
 
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use tower_sentinel::{BudgetError, Reason, Rules, Sentinel};
+use tokio::runtime::Handle;
+use tokio::task::block_in_place;
+use tower_sentinel::{BudgetError, Loader, ManualClock, Reason, Rules, Sentinel, SentinelLayer};
 use tower_sentinel_tests::proxy::Mishap;
 use tower_sentinel_tests::redis_server::RedisServer;
 use tower_sentinel_tests::*;
@@ -94,8 +97,7 @@ async fn headers_tell_what_the_whole_cluster_has_left() {
     let text = rules(&redis.url, "quota = { rate = '3/day' }").replace("'job'", "'/a'");
     let rules =
         Rules::from_toml(&format!("http.ratelimit_headers = 'x-ratelimit'\n{text}")).unwrap();
-    let layer =
-        || tower_sentinel::SentinelLayer::builder().clock(redis.clock.clone()).build(rules.clone());
+    let layer = || SentinelLayer::builder().clock(redis.clock.clone()).build(rules.clone());
     let (apps, mut told) =
         ([layer(), layer()].map(|layer| web::anything().layer(layer)), Vec::new());
     for app in apps.iter().cycle().take(4) {
@@ -194,21 +196,30 @@ async fn a_settlement_during_an_outage_counts_once_when_redis_is_back() {
     assert_eq!(remaining(&node, "").await, 75);
 }
 
-#[tokio::test(flavor = "multi_thread", worker_threads = 4)]
+#[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs redis-server"]
-async fn calls_that_race_with_replies_are_never_refused_below_the_limit() {
+async fn a_reply_that_comes_after_a_call_has_read_the_clock_bans_nobody() {
     let redis = RedisServer::start(&[]);
-    let unlimited = "window = { rate = '1/s' }\nplan = 'arg:0'\nplans = { a = 'unlimited' }";
-    for fields in ["concurrency = { limit = 1000 }", "queue = { rate = '1000000/s' }", unlimited] {
-        let node = layer(&rules(&redis.url(), &format!("key = 'arg:0'\n{fields}"))).handle();
-        let call_often = async |node: Sentinel| {
-            for _ in 0..500 {
-                node.enter("job").arg("a").await.unwrap().succeed();
+    for strategy in ["concurrency = { limit = 9 }", "window = { rate = '9/h' }"] {
+        let (clock, racer) = (ManualClock::new(), Arc::new(Mutex::new(None::<Sentinel>)));
+        let (own_clock, own_racer) = (clock.clone(), Arc::clone(&racer));
+        // An extractor runs between the reading of the clock and the decision.
+        let loader = Loader::new().key("slow", move |_| {
+            if let Some(node) = own_racer.lock().unwrap().take() {
+                own_clock.advance(ms(1));
+                let refuse_nothing = async { node.budget("it", "a").unban().await.unwrap() };
+                block_in_place(|| Handle::current().block_on(refuse_nothing));
             }
-        };
-        for caller in Vec::from_iter((0..16).map(|_| tokio::spawn(call_often(node.clone())))) {
-            caller.await.expect(fields);
-        }
+            Some("a".into())
+        });
+        let text = rules(&redis.url(), &format!("name = 'it'\nkey = 'custom:slow'\n{strategy}"));
+        let layer = SentinelLayer::builder()
+            .clock(clock)
+            .build(loader.toml(&text.replace("'job'", "'/a'")).unwrap());
+        let app = web::anything().layer(layer.clone());
+        assert_eq!(web::status(&app, web::request("/a")).await, 200);
+        *racer.lock().unwrap() = Some(layer.handle());
+        assert_eq!(web::status(&app, web::request("/a")).await, 200, "{strategy}");
     }
 }
 
