@@ -158,7 +158,7 @@ impl Editor {
             version: number.to_string(),
             rules: self.sentinel.rules().set().rules.len(),
             saved: true,
-            message: format!("Applied on all nodes, as version {number}."),
+            message: format!("Shared as version {number}. Live nodes take it within a second."),
         })
     }
 
